@@ -1,0 +1,3 @@
+from fairscale_ray.cli import main
+
+main()

@@ -1,0 +1,22 @@
+"""The command line. Commands import their work when called, so that --help stays instant."""
+
+import sys
+
+import typer
+
+from fairscale_ray.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Measure and reduce demographic bias in medical-image classifiers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app(prog_name="fairscale-ray")
+    except (InputError, RunError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,1 @@
+"""One module per command: its Python function and its result."""
