@@ -1,0 +1,31 @@
+"""Where an output voxel (z, y, x) comes from. Branch-free arithmetic that Numba and Triton both compile.
+
+Every distortion, and any of them after a flip or shift, has the form
+
+    source = (matrix · position + shift) / divisor + origin
+
+where the divisor is 1 except under the fisheye. A picture is a volume of depth 1.
+
+A row of coefficients holds (matrix row, shift, origin) for each of z, y and x, then the lens: its centre
+(z, y, x) in voxels and its curvature along each axis.
+"""
+
+PER_AXIS = 5
+LENS = 3 * PER_AXIS
+COEFFICIENTS = LENS + 6
+
+
+def magnification(dz: float, dy: float, dx: float, kz: float, ky: float, kx: float) -> float:
+    """1 / divisor at an offset from the lens's centre. A divisor of exactly 0 counts as 1."""
+    divisor = 1 - kz * dz * dz - ky * dy * dy - kx * dx * dx
+    return 1 / (divisor + (divisor == 0))
+
+
+def source(
+    z: float, y: float, x: float, mz: float, my: float, mx: float, shift: float, origin: float, zoom: float
+) -> float:
+    return (mz * z + my * y + shift + mx * x) * zoom + origin
+
+
+def blend(near: float, far: float, fraction: float) -> float:
+    return near + (far - near) * fraction
