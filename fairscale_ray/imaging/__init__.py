@@ -1,0 +1,1 @@
+"""Decoding and deterministic preprocessing, shared by preparing and predicting."""

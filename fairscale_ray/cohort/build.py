@@ -1,0 +1,132 @@
+"""A dataset's folder to a cohort."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fairscale_ray.cohort import rules
+from fairscale_ray.cohort.folder import Folder
+from fairscale_ray.cohort.manifest import LISTED, Cohort, count
+from fairscale_ray.cohort.masks import find_masks
+from fairscale_ray.cohort.phantom import write_phantom
+from fairscale_ray.cohort.readers import READERS
+from fairscale_ray.cohort.readers.records import Records, ids
+from fairscale_ray.cohort.rules import RECORD
+from fairscale_ray.cohort.settings import DataSettings
+from fairscale_ray.cohort.splits import given_split, split_patients
+from fairscale_ray.errors import InputError, some, suggest
+from fairscale_ray.groups import assign_groups, attribute_name
+from fairscale_ray.imaging.files import VOLUME_SUFFIXES
+from fairscale_ray.storage import Place
+from fairscale_ray.tables import as_text, find_column, read_table
+
+
+def build_cohort(
+    settings: DataSettings, cache: Place, keep_columns: Sequence[str] = (), external: bool = False
+) -> Cohort:
+    """Read, apply the rules and split. Rows are sorted by `image`; an external cohort is all test."""
+    folder, records = _read(settings, cache)
+    rows = _rows(records, folder, settings, keep_columns)
+    masks = find_masks(records, rows["image"], folder, settings.masks, cache)
+    if masks is not None:
+        rows["mask"] = masks["mask"].astype(object)
+        rows["stamp"] = rows["stamp"].mask(
+            rows["stamp"] != "", rows["stamp"] + " " + masks["stamp"].astype("str")
+        )
+    attributes = tuple(attribute_name(spec) for spec in settings.attributes)
+    rows = rows.sort_values("image", ignore_index=True)
+    cohort = Cohort(rows, settings.labels, attributes, count(rows, attributes, LISTED))
+    for reason, excluded in rules.exclusions(records, settings, masks).items():
+        cohort = cohort.without(excluded.to_numpy()[cohort.rows[RECORD]], reason)
+    cohort = rules.capped(cohort, records, settings)
+    if settings.one_image_per_patient:
+        cohort = rules.one_per_patient(cohort, records)
+    split = "test" if external else _split(cohort, records, folder, settings)
+    return replace(cohort, rows=cohort.rows.assign(split=split).astype({"split": "str"}).drop(columns=RECORD))
+
+
+def _read(settings: DataSettings, cache: Place) -> tuple[Folder, Records]:
+    if settings.format == "phantom":
+        root, reader = write_phantom(settings.phantom, max(settings.shape), cache), READERS["table"]
+    elif settings.root is None:
+        raise InputError("The study does not say where its data is. Set data.root or give --data.")
+    else:
+        root, reader = Place.of(settings.root), READERS[settings.format]
+    keys = [table.key for table in reader.TABLES]
+    for key in settings.tables.keys() - keys:
+        raise InputError(f"data.tables: {settings.format} has no table {key!r}. {suggest(key, keys)}")
+    folder = Folder(root, settings.tables)
+    records: Records = reader.read(folder, settings)
+    if records.table.empty:
+        raise InputError(f"The table in {root} lists no images. Add a row for each.")
+    for what, cells in (("patient", records.patient), ("image path", records.file)):
+        if len(blank := np.flatnonzero(cells.isna())):
+            raise InputError(
+                f"The table gives no {what} in row {some(blank + 1)} below the header. Fill it in."
+            )
+    _map_columns(records.table, settings)
+    return folder, records
+
+
+def _map_columns(table: pd.DataFrame, settings: DataSettings) -> None:
+    for name, cells in {
+        name: _column(table, own, "columns") for name, own in settings.columns.items()
+    }.items():
+        table[name] = cells
+    for name, groups in settings.recode.items():
+        if settings.format in ("table", "phantom") or name not in ("sex", "race", "ethnicity", "diagnosis"):
+            cells = _column(table, name, "recode")  # readers recode those four, over their own tables
+            folded = {value.casefold(): group for value, group in groups.items()}
+            text = as_text(cells)
+            table[cells.name] = text.mask(text.str.casefold().isin(folded), text.str.casefold().map(folded))
+
+
+def _column(table: pd.DataFrame, name: str, setting: str) -> pd.Series:
+    if (found := find_column(table, name)) is None:
+        raise InputError(f"{setting}: the dataset has no column {name!r}. {suggest(name, table.columns)}")
+    return table[found]
+
+
+def _rows(
+    records: Records, folder: Folder, settings: DataSettings, keep_columns: Sequence[str]
+) -> pd.DataFrame:
+    rows = folder.locate(
+        records.file, records.name_parts, folder.images(settings.images, settings.masks.folder)
+    )
+    if (twice := rows["image"].duplicated()).any():
+        raise InputError(
+            f"{twice.sum():,} image(s) are listed twice: {some(rows['image'][twice].unique())}. Keep one row for each."
+        )
+    present = rows["image"][rows["stamp"] != ""]
+    if not settings.volumetric and len(present) and present.str.lower().str.endswith(VOLUME_SUFFIXES).all():
+        raise InputError("The table lists NIfTI volumes. Set data.volumes to true.")
+    rows = rows.assign(patient=records.patient, split=None, mask=None)
+    for label in settings.labels:
+        rows[label] = rules.finding(records, label, settings)
+    for spec in settings.attributes:
+        rows[attribute_name(spec)] = assign_groups(records.table, spec)
+    for name in keep_columns:
+        if name not in rows:
+            rows[name] = _column(records.table, name, "columns to keep")
+    return rows.assign(**{RECORD: np.arange(len(rows))})
+
+
+def _split(cohort: Cohort, records: Records, folder: Folder, settings: DataSettings) -> np.ndarray:
+    split = settings.split
+    if split.test_patients:
+        listed = as_text(read_table(folder.at(split.test_patients), ["patient"])["patient"]).dropna()
+        listed = listed if settings.format in ("table", "phantom") else ids(listed)
+        if not listed.isin(records.patient).any():
+            raise InputError(
+                f"No patient in {split.test_patients} is in the dataset, whose ids look like "
+                f"{records.patient.iloc[0]!r}. Check data.split.test_patients."
+            )
+        return split_patients(cohort, split, listed)
+    by_default = settings.format in ("table", "phantom") and not (split.folds or split.positives_per_group)
+    if split.official and records.split is None:
+        raise InputError("This dataset comes with no split. Remove data.split.official.")
+    if records.split is not None and (by_default if split.official is None else split.official):
+        return given_split(cohort, records.split.iloc[cohort.rows[RECORD]].reset_index(drop=True), split)
+    return split_patients(cohort, split)

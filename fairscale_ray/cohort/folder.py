@@ -1,0 +1,151 @@
+"""A dataset's folder, listed once: finding its tables, and the file behind each row."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from pyarrow import fs
+
+from fairscale_ray.errors import InputError, some
+from fairscale_ray.imaging.files import IMAGE_SUFFIXES
+from fairscale_ray.storage import Place
+
+_SUFFIX = "(?i)(?:" + "|".join(re.escape(suffix) for suffix in IMAGE_SUFFIXES) + ")$"
+_HIDDEN = r"(?:^|/)(?:\.|~\$|__MACOSX/)"
+_NOT_PLAIN = r"^/|^~/|://|(?:^|/)\.\.?/|//"
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """A table that a dataset comes with."""
+
+    key: str
+    """Its key in `data.tables`."""
+    name: str
+    pattern: str
+    source: str
+    needed_for: str = ""
+    """Empty if every study needs it."""
+
+
+def without_suffix(paths: pd.Series) -> pd.Series:
+    return paths.str.replace(_SUFFIX, "", regex=True)
+
+
+def last_parts(paths: pd.Series, parts: int) -> pd.Series:
+    """The last few parts of each path, less the extension, which resized copies often change."""
+    stems = without_suffix(paths)
+    return stems.str.replace(rf"^.*/((?:[^/]*/){{{parts - 1}}}[^/]*)$", r"\1", regex=True) if parts else stems
+
+
+def _stamp(info: fs.FileInfo) -> str:
+    return f"{info.size}-{info.mtime_ns}" if info.is_file else ""
+
+
+class Folder:
+    def __init__(self, root: Place, tables: Mapping[str, str] | None = None) -> None:
+        if not root.is_dir():
+            raise InputError(f"There is no folder at {root}. Check data.root or --data.")
+        self.root, self.tables = root, dict(tables or {})
+
+    def at(self, path: str) -> Place:
+        """A path relative to this folder, an absolute one or a URI."""
+        if "://" in path or path.startswith(("/", "~/")):
+            return Place.of(path)
+        return Place(
+            self.root.uri.removesuffix(self.root.path) + posixpath.normpath(f"{self.root.path}/{path}")
+        )
+
+    @cached_property
+    def files(self) -> pd.DataFrame:
+        """`file` (relative path), `size` and `stamp` of everything below."""
+        try:
+            listing = self.root.listing(recursive=True)
+        except OSError as error:
+            raise InputError(f"Cannot list {self.root}: {error}") from None
+        rows = [(name, info.size, _stamp(info)) for name, info in listing.items() if info.is_file]
+        files = pd.DataFrame(rows, columns=["file", "size", "stamp"]).astype({"file": "str", "stamp": "str"})
+        return files.assign(
+            is_image=files["file"].str.contains(_SUFFIX), hidden=files["file"].str.contains(_HIDDEN)
+        )
+
+    def images(self, below: str | None = None, outside: str | None = None) -> pd.DataFrame:
+        files = self.files[self.files["is_image"] & ~self.files["hidden"]]
+        if below and self.at(below) != self.root:
+            files = files[files["file"].str.startswith(self._prefix(below))]
+        return files[~files["file"].str.startswith(self._prefix(outside))] if outside else files
+
+    def _prefix(self, folder: str) -> str:
+        return f"{self.at(folder)}/".removeprefix(f"{self.root}/") or "/"
+
+    def find(self, table: TableFile) -> Place | None:
+        """The match nearest the root. Two different ones as near are ambiguous."""
+        if table.key in self.tables:
+            return self.at(self.tables[table.key])
+        others = self.files.loc[~self.files["is_image"] & ~self.files["hidden"], "file"]
+        found = others[others.str.contains(f"(?i)(?:^|/)(?:{table.pattern})$")].sort_values()
+        if found.empty:
+            return None
+        depth = found.str.count("/")
+        nearest = found[depth == depth.min()]
+        if nearest.str.removesuffix(".gz").nunique() > 1:
+            raise InputError(
+                f"Several files could be the {table.key} table: {some(nearest)}. Name one in data.tables.{table.key}."
+            )
+        return self.root / nearest.iloc[0]
+
+    def require(self, table: TableFile) -> Place:
+        if (place := self.find(table)) is None:
+            why = f", needed for {table.needed_for}," if table.needed_for else ""
+            raise InputError(
+                f"{table.name}{why} is not under {self.root}. It comes from {table.source}. "
+                f"Put it there, or give its path as data.tables.{table.key}."
+            )
+        return place
+
+    def locate(self, expected: pd.Series, parts: int, candidates: pd.DataFrame) -> pd.DataFrame:
+        """`image`, `path` and `stamp` for each expected path. The stamp of a missing file is empty.
+
+        A file that is not just where it is expected is recognised by the last `parts` parts of its path,
+        or with 0 by the whole path, whatever its extension.
+        """
+        image = expected.str.replace("\\", "/", regex=False)
+        odd = image.str.contains(_NOT_PLAIN)
+        image[odd] = [str(self.at(path)).removeprefix(f"{self.root}/") for path in image[odd]]
+        outside = image.str.contains(_NOT_PLAIN)
+        stamp = image.map((candidates if parts else self.files).set_index("file")["stamp"]).astype("str")
+        stamp[outside] = [_stamp(Place.of(path).info()) for path in image[outside]]
+        if (lost := stamp.isna()).any():
+            unclaimed = candidates[~candidates["file"].isin(image[~lost])]
+            found = _stand_ins(image[lost], parts, unclaimed)
+            image[found.index], stamp[found.index] = found["file"], found["stamp"]
+        path = image.where(outside, f"{self.root.uri.rstrip('/')}/" + image)
+        return pd.DataFrame({"image": image, "path": path, "stamp": stamp.fillna("")})
+
+
+def _stand_ins(wanted: pd.Series, parts: int, candidates: pd.DataFrame) -> pd.DataFrame:
+    keys = last_parts(wanted, parts)
+    candidates = candidates.assign(key=last_parts(candidates["file"], parts))
+    if (repeated := candidates["key"].duplicated(keep=False)).any():
+        rivals = candidates[repeated]
+        candidates = pd.concat([candidates[~repeated], _choose(rivals[rivals["key"].isin(keys)])])
+    position = pd.Index(candidates["key"]).get_indexer(pd.Index(keys))
+    return candidates.iloc[position[position >= 0]].set_axis(wanted.index[position >= 0])
+
+
+def _choose(rivals: pd.DataFrame) -> pd.DataFrame:
+    """PNG before JPEG before DICOM. Files of one name, kind and size are copies; others are ambiguous."""
+    names = rivals["file"].str.lower()
+    rank = np.select([names.str.endswith(suffix) for suffix in IMAGE_SUFFIXES], range(len(IMAGE_SUFFIXES)))
+    rivals = rivals.assign(rank=rank).sort_values(["rank", "file"])
+    best = rivals[rivals["rank"] == rivals.groupby("key")["rank"].transform("min")]
+    if (differ := best.groupby("key")["size"].transform("nunique") > 1).any():
+        files = best.loc[best["key"] == best.loc[differ, "key"].iloc[0], "file"]
+        raise InputError(
+            f"Different files could be the same image: {some(files)}. Set data.images to the folder to use."
+        )
+    return best.drop_duplicates("key")

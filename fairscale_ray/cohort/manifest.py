@@ -1,0 +1,52 @@
+"""The cohort that every later step works from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from fairscale_ray.errors import InputError
+from fairscale_ray.groups import group_order
+
+SPLITS = ("train", "validation", "test")
+THINNED = "thinned"
+LISTED = "listed in the dataset"
+NOT_STATED = "(not stated)"
+
+
+@dataclass(frozen=True)
+class Cohort:
+    rows: pd.DataFrame
+    """One per image: `image, path, stamp, patient, split, mask`, a column per label and per attribute."""
+    labels: tuple[str, ...]
+    attributes: tuple[str, ...]
+    flow: pd.DataFrame
+    """`reason, attribute, group, images, patients`: what was listed, then each exclusion in turn."""
+
+    def without(self, mask: pd.Series | np.ndarray, reason: str) -> "Cohort":
+        """Drop these rows, and count them."""
+        dropped = np.asarray(mask, bool)
+        if not dropped.any():
+            return self
+        if dropped.all():
+            raise InputError(
+                f"No image is left: the last {len(dropped):,} were excluded as {reason!r}. Check the data section."
+            )
+        flow = pd.concat([self.flow, count(self.rows[dropped], self.attributes, reason)], ignore_index=True)
+        return replace(self, rows=self.rows[~dropped].reset_index(drop=True), flow=flow)
+
+
+def count(rows: pd.DataFrame, attributes: tuple[str, ...], reason: str) -> pd.DataFrame:
+    """Images, and the patients they belong to, in total and by group."""
+    patients = pd.Series(pd.factorize(rows["patient"])[0], rows.index).replace(-1, np.nan)
+    counts = [(reason, "all", "all", len(rows), patients.nunique())]
+    for attribute in attributes:
+        sizes = patients.groupby(rows[attribute].fillna(NOT_STATED)).agg(["size", "nunique"])
+        for group in groups_of(rows[attribute]):
+            counts.append((reason, attribute, group, *sizes.loc[group]))
+    return pd.DataFrame(counts, columns=["reason", "attribute", "group", "images", "patients"])
+
+
+def groups_of(column: pd.Series) -> list[str]:
+    """In reading order, ending with `NOT_STATED` if any is missing."""
+    return group_order(column) + [NOT_STATED] * bool(column.isna().any())

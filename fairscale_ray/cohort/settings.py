@@ -1,0 +1,184 @@
+"""The `data:` section of a study file."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+
+from fairscale_ray.cohort.formats import DEFAULTS
+from fairscale_ray.cohort.phantom import PhantomSettings
+from fairscale_ray.groups import attribute_name
+from fairscale_ray.settings import Settings
+
+Format = Literal["table", "nih", "mimic", "chexpert", "chexpert-plus", "adni", "phantom"]
+Split = Literal["train", "validation", "test"]
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+]
+Side = Annotated[int, Field(ge=8, le=4096)]
+OWN_COLUMNS = ("image", "path", "stamp", "patient", "split", "mask")
+
+
+class SplitSettings(Settings):
+    test: float = Field(0.2, gt=0, lt=1)
+    """The share of patients tested, unless another setting here names them."""
+    validation: float = Field(0.125, gt=0, lt=1)
+    """The share of the other patients kept for validation. The defaults give 70/10/20."""
+    seed: NonNegativeInt = 0
+    """Seed of the split, of `cap` and of `thin`. Training seeds do not change the split."""
+    official: bool | None = None
+    """Use the dataset's published split. By default only a table's own `split` column is used."""
+    test_patients: str | None = None
+    """A table, relative to `root`, whose `patient` column lists the test patients."""
+    positives_per_group: PositiveInt | None = None
+    """Test the patients of this many positive images per label and group of the first attribute."""
+    folds: int | None = Field(None, ge=2, le=100)
+    """Cross-validate over patients: each is tested in exactly one of this many folds."""
+
+    @model_validator(mode="after")
+    def _one_test_set(self) -> Self:
+        ways = [
+            way for way in ("official", "test_patients", "positives_per_group", "folds") if getattr(self, way)
+        ]
+        if len(ways) > 1:
+            raise ValueError(f"{' and '.join(ways)} each choose the test patients. Set the others to null")
+        return self
+
+
+class Thinning(Settings):
+    """Keeps a seeded share of one group × label cell, to plant or amplify a bias."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    attribute: str
+    """One of the study's attributes."""
+    group: str
+    """One of its groups, as the report names it."""
+    label: str
+    """One of the study's labels."""
+    value: Literal[0, 1] = 1
+    """Thin the positive (1) or the negative (0) images."""
+    keep: float = Field(ge=0, le=1)
+    """The share of that cell's images that stay."""
+    splits: tuple[Split, ...] = Field(("train",), min_length=1)
+    """Where to thin."""
+
+
+class MaskSettings(Settings):
+    chexmask: Names = ()
+    """CheXmask tables (.csv or .csv.gz), relative to `root`."""
+    least_rca: float = Field(0.7, ge=0, le=1)
+    """Exclude images whose CheXmask `Dice RCA (Mean)` is lower."""
+    folder: str | None = None
+    """A folder of mask images or volumes, relative to `root`."""
+    names: Names = Field(("{name}",), min_length=1)
+    """Mask names in `folder`, without extension: `{name}_mask`, or `[c1{name}, c2{name}]` for SPM's maps."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.chexmask and self.folder:
+            raise ValueError("give chexmask or folder, not both")
+        if not all(name.count("{name}") == 1 for name in self.names):
+            raise ValueError("each of names needs {name} once, which stands for the image's name")
+        return self
+
+
+class DataSettings(Settings):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    format: Format = "table"
+    """The layout of `root`."""
+    root: str | None = None
+    """The dataset's folder, on a disk or in a bucket (s3://…). The phantom needs none."""
+    labels: Names = ()
+    """What to predict. Default: all 15 for NIH, Wang et al.'s ten for MIMIC and CheXpert, `AD` for ADNI."""
+    attributes: Names = ()
+    """What to group by: `sex`, `age`, `age:40,60,80`, `sex*race`. Default: those that the dataset has."""
+    image_size: Side | tuple[Side, ...] | None = None
+    """The side of a network's input, or one length per axis. Default: 224, or 96 for volumes."""
+    volumes: bool = False
+    """The table lists NIfTI volumes. Implied by `adni` and by three lengths in `image_size`."""
+    equalize: bool = True
+    """Equalise each X-ray's histogram. Volumes are never equalised."""
+    skip_unreadable: bool = False
+    """Count and leave out missing or damaged images instead of stopping."""
+    images: str | None = None
+    """The folder below `root` to take images from, when it holds several copies."""
+    tables: dict[str, str] = {}
+    """Tables that have another name or lie elsewhere, relative to `root`: `{patients: ../iv/patients.csv}`."""
+    columns: dict[str, str] = {}
+    """The study's name for a column, then the table's: `{path: File, patient: MRN, sex: Gender}`."""
+    label_map: dict[str, str | None] = {}
+    """The study's label, then this dataset's: `{Effusion: Pleural Effusion}`. Null if it has none."""
+    recode: dict[str, dict[str, str | None]] = {}
+    """Per column, values and their groups, over the built-in tables: `{race: {PORTUGUESE: Hispanic}}`."""
+    race_conflicts: Literal["missing", "drop", "first"] = "missing"
+    """A MIMIC patient whose admissions disagree has no race, is excluded, or has the first one stated."""
+    hispanic: Literal["any-race", "other-races", "ignore"] = "any-race"
+    """In CheXpert, Hispanic ethnicity overrides any race, none, or (`other-races`) all but White, Black and
+    Asian, who then need a stated non-Hispanic ethnicity."""
+    frontal_only: bool = True
+    """Exclude lateral and unknown views from MIMIC and CheXpert."""
+    uncertain: Literal["negative", "positive", "missing", "drop"] = "negative"
+    """What an uncertain label (−1) becomes. `missing` leaves that label out; `drop` excludes the image."""
+    age_range: tuple[float, float] = (0, 110)
+    """When age is an attribute, images with an age outside this range are excluded."""
+    keep_groups: dict[str, Names] = {}
+    """Per attribute or column, the only groups to keep: `{race: [White, Black, Asian]}`."""
+    single_label: bool = False
+    """Exclude images with more than one of the dataset's findings."""
+    only_findings: Names = ()
+    """Exclude images that have none of these findings."""
+    cap: dict[str, NonNegativeInt] = {}
+    """Per finding, the most positive images to keep, drawn at random: `{No Finding: 10361}`."""
+    one_image_per_patient: bool = False
+    """Keep each patient's image with the most positive labels, the earliest on ties."""
+    masks: MaskSettings = MaskSettings()
+    """Lung or brain masks. An image without a good one is excluded for every method alike."""
+    split: SplitSettings = SplitSettings()
+    """How patients are divided into training, validation and test."""
+    thin: tuple[Thinning, ...] = ()
+    """Group × label cells to thin."""
+    phantom: PhantomSettings = PhantomSettings()
+    """The built-in cohort of `format: phantom`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_format(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        return DEFAULTS.get(str(given.get("format", "table")), {}) | dict(given)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.labels or not self.attributes:
+            raise ValueError("list at least one column in labels and one in attributes")
+        attributes = [attribute_name(spec) for spec in self.attributes]
+        names = [*OWN_COLUMNS, *self.labels, *attributes]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"{twice[0]!r} is listed twice or reserved. Name it otherwise, with `columns`")
+        if len(self.shape) != (3 if self.volumetric else 2):
+            raise ValueError("image_size takes one number, or two for X-rays and three for volumes")
+        if self.volumetric and (
+            self.format in ("nih", "mimic", "chexpert", "chexpert-plus") or self.masks.chexmask
+        ):
+            raise ValueError("X-ray datasets and CheXmask are 2D. Remove volumes or the third image_size")
+        if len(self.masks.names) > 1 and not self.volumetric:
+            raise ValueError("an X-ray has one mask, so masks.names takes one name")
+        for cell in self.thin:
+            if cell.attribute not in attributes or cell.label not in self.labels:
+                raise ValueError(f"thin needs {cell.attribute!r} in attributes and {cell.label!r} in labels")
+        return self
+
+    @property
+    def volumetric(self) -> bool:
+        if self.format == "phantom":
+            return self.phantom.volumes
+        three_lengths = isinstance(self.image_size, tuple) and len(self.image_size) == 3
+        return self.volumes or three_lengths or self.format == "adni"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if isinstance(self.image_size, tuple):
+            return self.image_size
+        return (self.image_size or 96,) * 3 if self.volumetric else (self.image_size or 224,) * 2

@@ -1,0 +1,38 @@
+"""Which files are images, and reading their bytes."""
+
+from math import prod
+
+from fairscale_ray.errors import InputError
+from fairscale_ray.storage import Place
+
+VOLUME_SUFFIXES = (".nii", ".nii.gz")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".dcm", ".dicom", *VOLUME_SUFFIXES)
+MOST_PIXELS = 80_000_000  # four times the largest radiograph detectors
+MOST_VOXELS = 640**3
+MASK_SEPARATOR = "|"  # between the tissue maps that together make one brain mask
+
+
+class UnreadableImage(InputError):
+    """An image or its mask is missing, damaged or absurd. The message gives the cause."""
+
+
+def is_volume(path: str) -> bool:
+    return path.lower().endswith(VOLUME_SUFFIXES)
+
+
+def read_file(path: str) -> bytes:
+    place = Place.of(path)
+    try:
+        data = place.read_bytes()
+    except FileNotFoundError:
+        raise UnreadableImage("the file is missing") from None
+    if not data:
+        raise UnreadableImage("the file is empty")
+    return data
+
+
+def refuse_absurd(shape: tuple[int, ...], most: int) -> None:
+    """Called with a header's sizes, before any memory is spent on the pixels."""
+    if prod(shape) > most:
+        sides = " × ".join(f"{side:,}" for side in shape)
+        raise UnreadableImage(f"it is {sides}, above the limit of {most:,} values; store a smaller copy")

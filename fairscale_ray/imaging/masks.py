@@ -1,0 +1,75 @@
+"""Lung masks, from a mask image or from a packed CheXmask row."""
+
+import re
+
+import cv2
+import numpy as np
+import pyarrow as pa
+
+from fairscale_ray.imaging.decode import open_picture
+from fairscale_ray.imaging.files import MOST_PIXELS, UnreadableImage, read_file, refuse_absurd
+from fairscale_ray.storage import Place
+
+MARGIN_SIDE = 1024  # margins are given in pixels of an image of this size
+_PACKED = re.compile(r"(.+\.runs)#(\d+),(\d+),(\d+)")
+
+
+def pack_runs(height: str, width: str, runs: str, offset: int) -> tuple[bytes, str]:
+    """A record for a `.runs` file at `offset`, and what to append to that file's path to refer to it."""
+    text = f"{height} {width} {runs}".encode()
+    record = pa.compress(text, "zstd", asbytes=True)
+    return record, f"#{offset},{len(record)},{len(text)}"
+
+
+def decode_runs(runs: np.ndarray, height: int, width: int) -> np.ndarray:
+    """CheXmask's (start, length) pairs: counted from 1, row by row. Organs may overlap."""
+    refuse_absurd((height, width), MOST_PIXELS)
+    pixels = np.zeros(height * width, np.uint8)
+    for start, length in runs.reshape(-1, 2).tolist():
+        if start < 1 or start - 1 + length > pixels.size:
+            raise UnreadableImage("its runs do not fit its Height and Width")
+        pixels[start - 1 : start - 1 + length] = 1
+    return pixels.reshape(height, width)
+
+
+def read_mask(reference: str, image_shape: tuple[int, ...] | None = None) -> np.ndarray:
+    """A 0/1 mask that spans the whole image, at the size it was stored in."""
+    packed = _PACKED.fullmatch(reference)
+    if not packed:
+        picture = open_picture(read_file(reference))
+        pixels = np.asarray(picture if len(picture.getbands()) == 1 else picture.convert("L"))
+        return (pixels > (127 if picture.format == "JPEG" else 0)).astype(np.uint8)
+    offset, length, text_length = (int(number) for number in packed.groups()[1:])
+    with Place.of(packed[1]).open() as file:
+        text = pa.decompress(file.read_at(length, offset), text_length, "zstd", asbytes=True)
+    numbers = np.array(text.split(), np.int64)
+    mask = decode_runs(numbers[2:], int(numbers[0]), int(numbers[1]))
+    if image_shape and mask.shape == (MARGIN_SIDE, MARGIN_SIDE):
+        # CheXmask's `Preprocessed` masks are for the image centre-padded to a square.
+        top, left = (round(MARGIN_SIDE * (1 - side / max(image_shape)) / 2) for side in image_shape)
+        return mask[top : MARGIN_SIDE - top, left : MARGIN_SIDE - left]
+    return mask
+
+
+def resize_mask(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return cv2.resize(mask, (shape[1], shape[0]), interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def widened(mask: np.ndarray, margin: int) -> np.ndarray:
+    """Dilation by a Euclidean disk; a distance transform costs the same for any radius."""
+    outside = 1 - resize_mask(mask, (MARGIN_SIDE, MARGIN_SIDE))
+    return (cv2.distanceTransform(outside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE) <= margin).astype(np.uint8)
+
+
+def crop_to_mask(pixels: np.ndarray, mask: np.ndarray, margin: int) -> np.ndarray:
+    """The mask's bounding box, widened on the left and right only. An empty mask keeps everything."""
+    left, top, width, height = cv2.boundingRect(mask)
+    if not width:
+        return pixels
+    rows = np.array([top, top + height]) / mask.shape[0]
+    columns = np.array([left, left + width]) / mask.shape[1] + np.array([-margin, margin]) / MARGIN_SIDE
+    spans = []
+    for shares, side in zip((rows, columns), pixels.shape, strict=True):
+        start, stop = np.rint(shares.clip(0, 1) * side).astype(int)
+        spans.append(slice(min(start, side - 1), max(stop, start + 1)))
+    return pixels[tuple(spans)]

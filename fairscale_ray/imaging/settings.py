@@ -1,0 +1,34 @@
+"""How a file becomes a network's input. Saved with every model."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from fairscale_ray.settings import Settings
+
+
+class Preprocessing(Settings):
+    """In order: crop, resize, contrast, mask. Volumes use `shape` alone."""
+
+    shape: tuple[PositiveInt, ...] = Field((224, 224), min_length=2, max_length=3)
+    """Rows and columns of an X-ray, or the three sides of a volume in RAS order."""
+    equalize: bool = False
+    """Equalise the histogram after resizing."""
+    clahe: PositiveFloat | None = None
+    """The clip limit of CLAHE, which replaces plain equalisation."""
+    clahe_grid: PositiveInt = 8
+    """CLAHE's tiles per side."""
+    lungs: Literal["whole", "mask", "crop"] = "whole"
+    """Keep the whole image, blank what lies outside the lungs and heart, or crop to them."""
+    mask_margin: NonNegativeInt = 60
+    """How far `mask` reaches beyond the lungs and heart, in pixels of a 1024 px image."""
+    crop_margin: NonNegativeInt = 50
+    """What `crop` adds on the left and right, in pixels of a 1024 px image."""
+
+    @property
+    def volumetric(self) -> bool:
+        return len(self.shape) == 3
+
+    @property
+    def needs_mask(self) -> bool:
+        return self.lungs != "whole" and not self.volumetric
