@@ -97,7 +97,8 @@ def _rows(
     )
     if (twice := rows["image"].duplicated()).any():
         raise InputError(
-            f"{twice.sum():,} image(s) are listed twice: {some(rows['image'][twice].unique())}. Keep one row for each."
+            f"{twice.sum():,} image(s) are listed twice: {some(rows['image'][twice].unique())}. "
+            "Keep one row for each."
         )
     present = rows["image"][rows["stamp"] != ""]
     if not settings.volumetric and len(present) and present.str.lower().str.endswith(VOLUME_SUFFIXES).all():

@@ -94,7 +94,8 @@ class Folder:
         nearest = found[depth == depth.min()]
         if nearest.str.removesuffix(".gz").nunique() > 1:
             raise InputError(
-                f"Several files could be the {table.key} table: {some(nearest)}. Name one in data.tables.{table.key}."
+                f"Several files could be the {table.key} table: {some(nearest)}. "
+                f"Name one in data.tables.{table.key}."
             )
         return self.root / nearest.iloc[0]
 

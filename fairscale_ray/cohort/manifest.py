@@ -30,7 +30,8 @@ class Cohort:
             return self
         if dropped.all():
             raise InputError(
-                f"No image is left: the last {len(dropped):,} were excluded as {reason!r}. Check the data section."
+                f"No image is left: the last {len(dropped):,} were excluded as {reason!r}. "
+                "Check the data section."
             )
         flow = pd.concat([self.flow, count(self.rows[dropped], self.attributes, reason)], ignore_index=True)
         return replace(self, rows=self.rows[~dropped].reset_index(drop=True), flow=flow)

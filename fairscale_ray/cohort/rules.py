@@ -77,7 +77,8 @@ def _stated(records: Records, name: str, settings: DataSettings) -> pd.Series:
         return pd.Series(np.nan, records.table.index)
     if (found := find_column(records.findings, own_name)) is None:
         raise InputError(
-            f"The {settings.format} dataset has no label {own_name!r}. {suggest(own_name, records.findings.columns)} "
+            f"The {settings.format} dataset has no label {own_name!r}. "
+            f"{suggest(own_name, records.findings.columns)} "
             "data.label_map can give its name there."
         )
     return records.findings[found]

@@ -104,13 +104,13 @@ class DataSettings(Settings):
     """Count and leave out missing or damaged images instead of stopping."""
     images: str | None = None
     """The folder below `root` to take images from, when it holds several copies."""
-    tables: dict[str, str] = {}
-    """Tables that have another name or lie elsewhere, relative to `root`: `{patients: ../iv/patients.csv}`."""
-    columns: dict[str, str] = {}
+    tables: dict[str, str] = Field(default_factory=dict)
+    """Tables with another name or place, relative to `root`: `{patients: ../iv/patients.csv}`."""
+    columns: dict[str, str] = Field(default_factory=dict)
     """The study's name for a column, then the table's: `{path: File, patient: MRN, sex: Gender}`."""
-    label_map: dict[str, str | None] = {}
+    label_map: dict[str, str | None] = Field(default_factory=dict)
     """The study's label, then this dataset's: `{Effusion: Pleural Effusion}`. Null if it has none."""
-    recode: dict[str, dict[str, str | None]] = {}
+    recode: dict[str, dict[str, str | None]] = Field(default_factory=dict)
     """Per column, values and their groups, over the built-in tables: `{race: {PORTUGUESE: Hispanic}}`."""
     race_conflicts: Literal["missing", "drop", "first"] = "missing"
     """A MIMIC patient whose admissions disagree has no race, is excluded, or has the first one stated."""
@@ -123,13 +123,13 @@ class DataSettings(Settings):
     """What an uncertain label (−1) becomes. `missing` leaves that label out; `drop` excludes the image."""
     age_range: tuple[float, float] = (0, 110)
     """When age is an attribute, images with an age outside this range are excluded."""
-    keep_groups: dict[str, Names] = {}
+    keep_groups: dict[str, Names] = Field(default_factory=dict)
     """Per attribute or column, the only groups to keep: `{race: [White, Black, Asian]}`."""
     single_label: bool = False
     """Exclude images with more than one of the dataset's findings."""
     only_findings: Names = ()
     """Exclude images that have none of these findings."""
-    cap: dict[str, NonNegativeInt] = {}
+    cap: dict[str, NonNegativeInt] = Field(default_factory=dict)
     """Per finding, the most positive images to keep, drawn at random: `{No Finding: 10361}`."""
     one_image_per_patient: bool = False
     """Keep each patient's image with the most positive labels, the earliest on ties."""

@@ -86,6 +86,7 @@ def translate(
     values = cells.dropna().unique()
     if wants(settings, name) and (new := [value for value in values if value.casefold() not in groups]):
         raise InputError(
-            f"These values of {name} have no group: {some(map(repr, new))}. Give each one, or null, in data.recode.{name}."
+            f"These values of {name} have no group: {some(map(repr, new))}. "
+            f"Give each one, or null, in data.recode.{name}."
         )
     return cells.map({value: groups.get(value.casefold()) for value in values}).astype("str")
