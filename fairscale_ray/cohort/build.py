@@ -8,7 +8,7 @@ import pandas as pd
 
 from fairscale_ray.cohort import rules
 from fairscale_ray.cohort.folder import Folder
-from fairscale_ray.cohort.manifest import LISTED, Cohort, count
+from fairscale_ray.cohort.manifest import AGE_YEARS, LISTED, Cohort, count
 from fairscale_ray.cohort.masks import find_masks
 from fairscale_ray.cohort.phantom import write_phantom
 from fairscale_ray.cohort.readers import READERS
@@ -108,6 +108,8 @@ def _rows(
         rows[label] = rules.finding(records, label, settings)
     for spec in settings.attributes:
         rows[attribute_name(spec)] = assign_groups(records.table, spec)
+    if (years := rules.ages(records)).notna().any():
+        rows[AGE_YEARS] = years
     for name in keep_columns:
         if name not in rows:
             rows[name] = _column(records.table, name, "columns to keep")

@@ -82,12 +82,16 @@ class Folder:
     def _prefix(self, folder: str) -> str:
         return f"{self.at(folder)}/".removeprefix(f"{self.root}/") or "/"
 
+    def matches(self, pattern: str) -> pd.Series:
+        """The files, other than images, whose name fits this pattern in any case."""
+        others = self.files.loc[~self.files["is_image"] & ~self.files["hidden"], "file"]
+        return others[others.str.contains(f"(?i)(?:^|/)(?:{pattern})$")].sort_values()
+
     def find(self, table: TableFile) -> Place | None:
         """The match nearest the root. Two different ones as near are ambiguous."""
         if table.key in self.tables:
             return self.at(self.tables[table.key])
-        others = self.files.loc[~self.files["is_image"] & ~self.files["hidden"], "file"]
-        found = others[others.str.contains(f"(?i)(?:^|/)(?:{table.pattern})$")].sort_values()
+        found = self.matches(table.pattern)
         if found.empty:
             return None
         depth = found.str.count("/")

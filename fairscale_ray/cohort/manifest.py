@@ -12,6 +12,7 @@ SPLITS = ("train", "validation", "test")
 THINNED = "thinned"
 LISTED = "listed in the dataset"
 NOT_STATED = "(not stated)"
+AGE_YEARS = "age_years"  # a column of `rows` when the dataset gives ages as numbers
 
 
 @dataclass(frozen=True)

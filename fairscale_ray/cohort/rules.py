@@ -9,7 +9,7 @@ from fairscale_ray.cohort.readers.records import Records
 from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.errors import InputError, suggest
 from fairscale_ray.groups import assign_groups, attribute_name, group_order, source_columns
-from fairscale_ray.tables import find_column
+from fairscale_ray.tables import as_numbers, find_column
 
 RECORD = "\0record"  # a working column: each row's position in the reader's records
 
@@ -20,12 +20,19 @@ def finding(records: Records, name: str, settings: DataSettings) -> pd.Series:
     return _stated(records, name, settings).replace(-1, uncertain).astype(np.float32)
 
 
+def ages(records: Records) -> pd.Series:
+    """In years; NaN where the dataset gives none, or a band such as `40-59`."""
+    if (age := find_column(records.table, "age")) is None:
+        return pd.Series(np.nan, records.table.index)
+    cells = records.table[age]
+    return as_numbers(cells.where(cells.astype("str").str.fullmatch(r"-?\d+(?:[.,]\d+)?")))
+
+
 def exclusions(records: Records, settings: DataSettings, masks: pd.DataFrame | None) -> dict[str, pd.Series]:
     """The rules that judge each record on its own, in the order of the flow table."""
     rules = dict(records.exclusions)
-    age = find_column(records.table, "age")
-    if age and any("age" in source_columns(spec.lower()) for spec in settings.attributes):
-        (least, most), years = settings.age_range, pd.to_numeric(records.table[age], errors="coerce")
+    if any("age" in source_columns(spec.lower()) for spec in settings.attributes):
+        (least, most), years = settings.age_range, ages(records)
         rules[f"age outside {least:g} to {most:g}"] = (years < least) | (years > most)
     specs = {attribute_name(spec): spec for spec in settings.attributes}
     for name, kept in settings.keep_groups.items():

@@ -40,16 +40,13 @@ def preprocess(pixels: np.ndarray, mask: np.ndarray | None, view: Preprocessing)
     """One view of an 8-bit X-ray. The mask spans the same field, at any size."""
     if mask is not None and view.lungs == "crop":
         pixels = crop_to_mask(pixels, mask.astype(np.uint8), view.crop_margin)
-    shrinking = pixels.shape[0] >= view.shape[0] and pixels.shape[1] >= view.shape[1]
-    pixels = cv2.resize(
-        pixels, view.shape[::-1], interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
-    )
+    pixels = _resize(pixels, view.shape)
     if view.clahe:
         pixels = cv2.createCLAHE(view.clahe, (view.clahe_grid, view.clahe_grid)).apply(pixels)
     elif view.equalize:
         pixels = cv2.equalizeHist(pixels)
     if mask is not None and view.lungs == "mask":
-        pixels *= resize_mask(widened(mask.astype(np.uint8), view.mask_margin), view.shape)
+        pixels *= widened(mask.astype(np.uint8), view.mask_margin, view.shape)
     return pixels
 
 
@@ -73,6 +70,14 @@ def load_view_mask(path: str, mask: str, view: Preprocessing) -> np.ndarray:
     if view.lungs == "crop":
         lungs = crop_to_mask(lungs, lungs, view.crop_margin)
     return resize_mask(lungs, view.shape).astype(bool)
+
+
+def _resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Area averaging. Exact halving has a fast path, so it does most of the work."""
+    while all(side % 2 == 0 and side >= 4 * wanted for side, wanted in zip(pixels.shape, shape, strict=True)):
+        pixels = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    shrinking = pixels.shape[0] >= shape[0] and pixels.shape[1] >= shape[1]
+    return cv2.resize(pixels, shape[::-1], interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
 
 
 def _decoded_side(view: Preprocessing) -> int:

@@ -55,10 +55,11 @@ def resize_mask(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return cv2.resize(mask, (shape[1], shape[0]), interpolation=cv2.INTER_NEAREST_EXACT)
 
 
-def widened(mask: np.ndarray, margin: int) -> np.ndarray:
-    """Dilation by a Euclidean disk; a distance transform costs the same for any radius."""
-    outside = 1 - resize_mask(mask, (MARGIN_SIDE, MARGIN_SIDE))
-    return (cv2.distanceTransform(outside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE) <= margin).astype(np.uint8)
+def widened(mask: np.ndarray, margin: int, shape: tuple[int, ...]) -> np.ndarray:
+    """The mask at `shape`, dilated by a disk. A distance transform costs the same for any radius."""
+    side = min(MARGIN_SIDE, 4 * max(shape))
+    distance = cv2.distanceTransform(1 - resize_mask(mask, (side, side)), cv2.DIST_L2, cv2.DIST_MASK_5)
+    return (resize_mask(distance, shape) <= margin * side / MARGIN_SIDE).astype(np.uint8)
 
 
 def crop_to_mask(pixels: np.ndarray, mask: np.ndarray, margin: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from fairscale_ray.tables import as_numbers, find_column, read_table
 _DATED = r"_\d{1,2}_\d{2}_\d{4}"
 COLLECTION = TableFile(
     "collection",
-    "The collection's table, such as MyCollection_1_31_2025.csv,",
+    "<collection>_<M_DD_YYYY>.csv",
     f"(?:idaSearch[^/]*|(?!ADNIMERGE|PTDEMOG)[^/]*{_DATED}){CSV}",
     "the CSV button of the collection's page at https://ida.loni.usc.edu",
 )

@@ -1,0 +1,114 @@
+"""Who is in the cohort, how the labels are spread over them, and which groups are too small to judge."""
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm
+
+from fairscale_ray.auditing.metrics import ALPHA, FEWEST_PATIENTS
+from fairscale_ray.cohort import weights
+from fairscale_ray.cohort.manifest import AGE_YEARS, NOT_STATED, SPLITS, THINNED, Cohort, groups_of
+from fairscale_ray.groups import group_order
+
+TYPICAL_RATE = 0.8  # the true-positive rate assumed when forecasting an interval
+
+
+def prevalence(cohort: Cohort, split: np.ndarray) -> pd.DataFrame:
+    """Per split (and `all`), label and group: images with a known label, and how many are positive."""
+    rows, records = cohort.rows, []
+    patient = pd.factorize(rows["patient"])[0]
+    labels = {label: rows[label].to_numpy() for label in cohort.labels}
+    members = {("all", "all"): np.ones(len(rows), bool)}
+    for attribute in cohort.attributes:
+        groups = rows[attribute].fillna(NOT_STATED)
+        members |= {(attribute, group): (groups == group).to_numpy() for group in groups_of(rows[attribute])}
+    for name, in_split in {"all": split != THINNED, **{name: split == name for name in SPLITS}}.items():
+        for (attribute, group), in_group in members.items() if in_split.any() else ():
+            chosen = np.flatnonzero(in_split & in_group)
+            for label, values in labels.items():
+                positive, negative = (
+                    np.bincount(patient[chosen], values[chosen] == value) for value in (1, 0)
+                )
+                people = [np.count_nonzero(images) for images in (positive + negative, positive, negative)]
+                images = int(positive.sum() + negative.sum())
+                records.append((name, label, attribute, group, images, int(positive.sum()), *people))
+    columns = ["split", "label", "attribute", "group", "images", "positives", "patients"]
+    table = pd.DataFrame(records, columns=[*columns, "positive_patients", "negative_patients"])
+    return table.assign(prevalence=table["positives"] / table["images"])
+
+
+def age_by_label(cohort: Cohort, split: np.ndarray) -> pd.DataFrame:
+    """The ages on each label's positive and negative images. Empty if the dataset has no ages."""
+    rows, records = cohort.rows, []
+    for label in cohort.labels if AGE_YEARS in rows else ():
+        for value in (1, 0):
+            chosen = rows.loc[(split != THINNED) & (rows[label] == value), ["patient", AGE_YEARS]].dropna()
+            years = chosen[AGE_YEARS]
+            quantiles = years.quantile([0.1, 0.25, 0.5, 0.75, 0.9])
+            records.append((label, value, len(chosen), chosen["patient"].nunique(), years.mean(), *quantiles))
+    columns = ["label", "value", "images", "patients", "mean", "p10", "p25", "median", "p75", "p90"]
+    return pd.DataFrame(records, columns=columns)
+
+
+def label_bias(cohort: Cohort, split: np.ndarray) -> pd.DataFrame:
+    """On the training split: each group against the largest, before and after FT, and its loss weights."""
+    rows, records = cohort.rows[split == "train"], []
+    for attribute in cohort.attributes:
+        names = group_order(rows[attribute])
+        groups = pd.Index(names).get_indexer(pd.Index(rows[attribute]))
+        for label in cohort.labels if names else ():
+            labels, reference = rows[label].to_numpy(float), int(np.bincount(groups[groups >= 0]).argmax())
+            ft, gs = weights.reweighing(groups, labels), weights.class_weights(labels)
+            for group, name in enumerate(names):
+                record: dict[str, object] = {"label": label, "attribute": attribute, "group": name}
+                record["reference"] = names[reference]
+                for suffix, weighted in (("", None), ("_after_ft", ft)):
+                    for measure in (weights.parity_difference, weights.disparate_impact):
+                        record[measure.__name__ + suffix] = measure(
+                            groups, labels, group, reference, weighted
+                        )
+                for kind, value in (("positive", 1), ("negative", 0)):
+                    record[f"ft_{kind}"] = _first(ft[(groups == group) & (labels == value)])
+                    record[f"gs_{kind}"] = _first(gs[labels == value])
+                records.append(record)
+    return pd.DataFrame(records)
+
+
+def small_groups(counts: pd.DataFrame, margin: float | None = None) -> pd.DataFrame:
+    """From `prevalence`: the tested groups that will get no verdict, or are unlikely ever to pass `margin`.
+
+    `half_width` forecasts the interval around this group's TPR or FPR gap to the largest other group.
+    """
+    tested = counts[
+        (counts["split"] == "test") & (counts["attribute"] != "all") & (counts["group"] != NOT_STATED)
+    ]
+    records = []
+    for (label, attribute), groups in tested.groupby(["label", "attribute"], sort=False):
+        fewest = groups[["positive_patients", "negative_patients"]].min(axis=1)
+        z = norm.isf(ALPHA / max(2, len(groups) * (len(groups) - 1)))
+        for index, row in groups.iterrows():
+            sizes = np.array([fewest[index], fewest.drop(index).max()], float).clip(1)
+            half_width = z * np.sqrt(TYPICAL_RATE * (1 - TYPICAL_RATE) * (1 / sizes).sum())
+            if fewest[index] < FEWEST_PATIENTS:
+                problem = f"fewer than {FEWEST_PATIENTS} positive or negative test patients: no verdict"
+            elif len(groups) < 2:
+                problem = "no other group to compare with"
+            elif margin and half_width > margin:
+                problem = f"even a fair model is unlikely to pass a margin of {margin:g}"
+            else:
+                continue
+            sizes_found = row[["positive_patients", "negative_patients"]]
+            records.append((label, attribute, row["group"], *sizes_found, half_width, problem))
+    columns = [
+        "label",
+        "attribute",
+        "group",
+        "positive_patients",
+        "negative_patients",
+        "half_width",
+        "problem",
+    ]
+    return pd.DataFrame(records, columns=columns)
+
+
+def _first(values: np.ndarray) -> float:
+    return float(values[0]) if len(values) else np.nan
