@@ -1,0 +1,130 @@
+"""One bootstrap over patients, shared by every group, metric and model.
+
+Rows are sorted by score once. One pass down them then adds up all resamples together, each row
+weighted by how often each resample drew its patient.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+BINS = 10
+# The sums that a sweep returns. The first eight tally rows by outcome: 4·label + 2·called + called if matched.
+NO_RESULT, NEGATIVES, POSITIVES, DISCORDANT, PRECISIONS, LOSS, SQUARES, RESIDUALS = range(8, 16)
+_SUMS = RESIDUALS + BINS
+_TIED_POSITIVES, _NEGATIVES_ABOVE = _SUMS, _SUMS + 1
+_LANES = 256  # resamples per pass: the running sums then fit in a core's first-level cache
+_POOL_BYTES = 1 << 23
+_POISSON_BY_QUANTILE = np.searchsorted(
+    np.cumsum([math.exp(-1) / math.factorial(count) for count in range(12)]),
+    (np.arange(1 << 16) + 0.5) / 65536,
+).astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class Resamples:
+    """Patient p counts `pool[start[p] + b]` times in resample b.
+
+    Counts are Poisson(1), independent within each resample. In a large cohort the patients' windows on the
+    pool overlap at different offsets, so memory grows with patients and not with patients × resamples.
+    """
+
+    pool: np.ndarray
+    start: np.ndarray
+    count: int
+
+    @classmethod
+    def draw(cls, patients: int, count: int, seed: int) -> "Resamples":
+        random = np.random.default_rng(seed)
+        stride = min(count, max(1, _POOL_BYTES // patients))
+        quantiles = random.integers(1 << 16, size=patients * stride + count, dtype=np.uint16)
+        return cls(_POISSON_BY_QUANTILE[quantiles], random.permutation(patients) * stride, count)
+
+    def sums(
+        self,
+        edges: np.ndarray,
+        patient: np.ndarray,
+        outcome: np.ndarray,
+        score: np.ndarray,
+        weight: np.ndarray,
+    ) -> np.ndarray:
+        """[sum, group, 1 + resample], the cohort itself first.
+
+        Rows come by group, which `edges` delimit, then by falling score with NaN last.
+        """
+        label = outcome >= 4
+        eps = np.finfo(np.float64).eps
+        loss = -np.log(np.clip(np.where(label, score, 1 - score), eps, 1 - eps))
+        rows = (edges, outcome, score, weight, loss, calibration_bins(edges, score))
+        sums = np.empty((_SUMS, len(edges) - 1, 1 + self.count))
+        _sweep(*rows, np.ones(1, np.uint8), np.zeros(len(patient), np.int64), 1, sums, 0)
+        _sweep(*rows, self.pool, self.start[patient], self.count, sums, 1)
+        return sums
+
+
+@njit(cache=True)
+def calibration_bins(edges, score):  # type: ignore[no-untyped-def]
+    """Each row's decile of score within its group: closed on the right, with repeated edges merged."""
+    bins = np.zeros(len(score), np.uint8)
+    for group in range(len(edges) - 1):
+        first, last = edges[group], edges[group + 1] - 1
+        while last >= first and np.isnan(score[last]):
+            last -= 1
+        for decile in range(1, BINS if last > first else 0):
+            position = decile * (last - first)
+            if score[last - (position + BINS - 1) // BINS] > score[last]:
+                edge, row = score[last - position // BINS], first
+                while score[row] > edge:
+                    bins[row] += 1
+                    row += 1
+    return bins
+
+
+@njit(cache=True, error_model="numpy", fastmath={"contract"})
+def _sweep(edges, outcome, score, weight, loss, bins, pool, start, count, sums, column):  # type: ignore[no-untyped-def]
+    running = np.empty((_SUMS + 2, _LANES))
+    for group in range(len(edges) - 1):
+        for first_lane in range(0, count, _LANES):
+            lanes = min(_LANES, count - first_lane)
+            running.fill(0.0)
+            first, end = edges[group], edges[group + 1]
+            while first < end:
+                stop, tied_positives = first + 1, int(outcome[first] >= 4)
+                while stop < end and score[stop] == score[first]:
+                    tied_positives += outcome[stop] >= 4
+                    stop += 1
+                above = NEGATIVES
+                if 0 < tied_positives < stop - first:
+                    above = _NEGATIVES_ABOVE
+                    for lane in range(lanes):
+                        running[_NEGATIVES_ABOVE, lane] = running[NEGATIVES, lane]
+                for row in range(first, stop):
+                    draws = pool[start[row] + first_lane :]
+                    kind, share = outcome[row], weight[row]
+                    if kind == NO_RESULT:
+                        for lane in range(lanes):
+                            running[NO_RESULT, lane] += draws[lane] * share
+                        continue
+                    side = _TIED_POSITIVES if kind >= 4 else NEGATIVES
+                    error, residuals, row_loss = score[row] - (kind >= 4), RESIDUALS + bins[row], loss[row]
+                    for lane in range(lanes):
+                        drawn = draws[lane] * share
+                        running[kind, lane] += drawn
+                        running[side, lane] += drawn
+                        running[residuals, lane] += drawn * error
+                        running[LOSS, lane] += drawn * row_loss
+                        running[SQUARES, lane] += drawn * (error * error)
+                if tied_positives:
+                    for lane in range(lanes):
+                        tied, negatives = running[_TIED_POSITIVES, lane], running[NEGATIVES, lane]
+                        positives = running[POSITIVES, lane] + tied
+                        running[DISCORDANT, lane] += tied * 0.5 * (running[above, lane] + negatives)
+                        running[PRECISIONS, lane] += tied * positives / (positives + negatives + 1e-300)
+                        running[POSITIVES, lane] = positives
+                        running[_TIED_POSITIVES, lane] = 0.0
+                first = stop
+            for which in range(_SUMS):
+                for lane in range(lanes):
+                    sums[which, group, column + first_lane + lane] = running[which, lane]

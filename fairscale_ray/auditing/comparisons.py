@@ -1,0 +1,100 @@
+"""How a method differs from the reference on the same patients, allowing for both patients and seeds."""
+
+import numpy as np
+
+from fairscale_ray.auditing.estimates import Estimates, quantile
+from fairscale_ray.auditing.gaps import Columns, largest, pair_tail, spread
+from fairscale_ray.auditing.metrics import ALPHA
+
+FELL, ROSE, NOT_SHOWN = "fell", "rose", "not shown"
+_ROUNDING = 1e-9
+_MOST_CANDIDATES = 20
+
+
+def group_changes(before: Estimates, after: Estimates) -> Columns:
+    """[label, metric, group]. `effect` is `better` or `worse` where the change is shown to be so."""
+    eligible = before.eligible & after.eligible
+    change, reach = after.value - before.value, np.where(eligible, _reach(before, after, -1), np.nan)
+    moved = _direction(change - reach, change + reach)
+    # |after| − |before| has the sign of (after − before)(after + before).
+    total, total_reach = after.value + before.value, _reach(before, after, 1)
+    from_zero = moved * _direction(total - total_reach, total + total_reach)
+    gain = np.where(before.trait("lowest") < 0, -from_zero, moved * before.trait("better"))
+    return {
+        "change": change,
+        "low": change - reach,
+        "high": change + reach,
+        "finding": _findings(moved),
+        "effect": np.array([None, "better", "worse"])[gain],
+        "before": before.value,
+        "after": after.value,
+        "patients_used": np.minimum(before.patients, after.patients),
+        "note": np.where(eligible, "", np.where(after.eligible, before.note, after.note)),
+    }
+
+
+def gap_changes(before: Estimates, after: Estimates, alpha: np.ndarray) -> Columns:
+    """[label, metric]. A gap fell if some difference before exceeds every difference after.
+
+    Resampling the difference of two gaps would favour the less noisy method, as noise inflates max − min.
+    """
+    eligible = before.eligible & after.eligible
+    eligible &= eligible.sum(-1, keepdims=True) > 1
+    tail = pair_tail(eligible, alpha[..., None])[..., 0]
+    low, high = np.full((2, *tail.shape), np.nan)
+    for cell in zip(*np.nonzero(eligible.any(-1)), strict=True):
+        old, new = (_Pairs(side, cell, eligible[cell]) for side in (before, after))
+        low[cell], high[cell] = -_upper_bound(new, old, tail[cell]), _upper_bound(old, new, tail[cell])
+    old_gap, new_gap = (spread(np.where(eligible, side.value, np.nan)) for side in (before, after))
+    return {
+        "change": new_gap - old_gap,
+        "low": low,
+        "high": high,
+        "finding": _findings(_direction(low, high)),
+        "before": old_gap,
+        "after": new_gap,
+        "patients_used": -largest(np.where(eligible, -np.minimum(before.patients, after.patients), np.nan)),
+        "note": np.where(eligible.any(-1), "", "fewer than two groups can be compared"),
+    }
+
+
+class _Pairs:
+    """The signed differences between a method's groups, for one label and metric."""
+
+    def __init__(self, side: Estimates, cell: tuple[int, ...], eligible: np.ndarray) -> None:
+        unit = np.eye(eligible.sum())
+        self.contrasts = (unit[:, None] - unit[None])[unit == 0]
+        self.noise = side.noise[cell][eligible].astype(np.float64)
+        self.difference = self.contrasts @ side.value[cell][eligible]
+        covariance = self.noise @ self.noise.T / self.noise.shape[1]
+        self.patient_variance = (self.contrasts @ covariance * self.contrasts).sum(-1)
+        self.seed_variance = np.square(self.contrasts @ side.seed_noise[cell][eligible]).sum(-1)
+        self.welch = self.seed_variance**2 / max(side.seeds - 1, 1)
+
+    def covariance(self, other: "_Pairs", chosen: np.ndarray) -> np.ndarray:
+        return self.contrasts[chosen] @ (self.noise @ other.noise.T / self.noise.shape[1]) @ other.contrasts.T
+
+
+def _upper_bound(old: _Pairs, new: _Pairs, tail: float) -> float:
+    """On the new gap less the old. Trying only the old method's largest differences can only loosen it."""
+    tried = np.argsort(-old.difference)[:_MOST_CANDIDATES]
+    paired = old.patient_variance[tried, None] + new.patient_variance - 2 * old.covariance(new, tried)
+    variance = np.maximum(paired, 0) + old.seed_variance[tried, None] + new.seed_variance
+    reach = quantile(tail, (old.welch[tried, None] + new.welch) / variance**2) * np.sqrt(variance)
+    return (new.difference - old.difference[tried, None] + reach).max(1).min()
+
+
+def _reach(before: Estimates, after: Estimates, sign: int) -> np.ndarray:
+    """Half the width of Welch's interval for after + sign × before."""
+    seeds = [(np.square(side.seed_noise).sum(-1), max(side.seeds - 1, 1)) for side in (before, after)]
+    variance = np.square(after.noise + sign * before.noise).mean(-1) + sum(part for part, _ in seeds)
+    inverse_freedom = sum(part**2 / freedom for part, freedom in seeds) / variance**2
+    return quantile(ALPHA / 2, inverse_freedom) * np.sqrt(variance)
+
+
+def _direction(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return (low > _ROUNDING).astype(int) - (high < -_ROUNDING)
+
+
+def _findings(direction: np.ndarray) -> np.ndarray:
+    return np.array([NOT_SHOWN, ROSE, FELL], object)[direction]

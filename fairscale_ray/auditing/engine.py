@@ -1,0 +1,163 @@
+"""The audit of any number of models on one cohort."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from fairscale_ray.auditing import rows
+from fairscale_ray.auditing.bootstrap import Resamples
+from fairscale_ray.auditing.estimates import Estimates, over_seeds
+from fairscale_ray.auditing.gaps import FAIL, INCONCLUSIVE, PASS, verdicts
+from fairscale_ray.auditing.measure import Scored, measure, overall_tpr
+from fairscale_ray.auditing.metrics import ADJUSTED, ALPHA, MACRO, MATCHED, MEAN, METRICS, is_no_finding
+from fairscale_ray.auditing.population import Population
+from fairscale_ray.auditing.result import Audit
+from fairscale_ray.auditing.settings import AuditSettings
+from fairscale_ray.errors import InputError, suggest
+from fairscale_ray.groups import attribute_name
+
+__all__ = ["Audit", "Scored", "audit_scores", "complete_settings"]
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")  # 0/0 is how a metric comes out undefined
+def audit_scores(
+    cohort: pd.DataFrame,
+    labels: Sequence[str],
+    attributes: Sequence[str],
+    models: Sequence[Scored],
+    settings: AuditSettings,
+    split: str = "test",
+) -> Audit:
+    """`cohort` has `patient`, each label as 0, 1 or NaN, each attribute as group names, and any `adjust_for`."""
+    settings = complete_settings(settings, labels, attributes, [model.method for model in models])
+    population = Population.of(cohort, labels, attributes, settings.adjust_for)
+    by_method: dict[str, list[Scored]] = {str(settings.reference): []}
+    for model in models:
+        if model.scores.shape != population.truth.shape:
+            raise ValueError(
+                f"{model.method} has scores of shape {model.scores.shape}, not {population.truth.shape}"
+            )
+        by_method.setdefault(model.method, []).append(model)
+    left_out = set(() if settings.adjust_for else ADJUSTED) | set(() if len(by_method) > 1 else MATCHED)
+    if any(np.isnan(model.scores).any() for model in models):
+        # A model must not pass by giving no result for the patients whom it finds hard.
+        judged = dict.fromkeys([*settings.verdict_metrics, "no_result_rate"])
+        settings = settings.model_copy(update={"verdict_metrics": tuple(judged)})
+    else:
+        left_out.add("no_result_rate")
+    resamples = Resamples.draw(population.patient.max() + 1, settings.resamples, settings.seed)
+    tables = _Tables(population, settings, resamples, [name for name in METRICS if name not in left_out])
+
+    reference, *others = by_method.values()
+    before = tables.add_method(reference, None)
+    match_tpr = np.mean([overall_tpr(population, model) for model in reference], axis=0)
+    for runs in others:
+        after = tables.add_method(runs, match_tpr)
+        shared = {
+            "method": runs[0].method,
+            "reference": settings.reference,
+            "seeds": min(len(runs), len(reference)),
+        }
+        compared = rows.comparison_rows(population, before, after, settings.primary, len(others))
+        tables.comparisons += [frame.assign(**shared) for frame in compared]
+    return Audit(
+        metrics=_table(tables.metrics, rows.METRIC_COLUMNS, split),
+        gaps=_table(tables.gaps, rows.GAP_COLUMNS, split),
+        comparisons=_table(tables.comparisons, rows.COMPARISON_COLUMNS, split),
+        counts=population.counts(),
+        verdicts=tables.verdicts,
+        split=split,
+        settings=settings,
+        population=population,
+        models=[model for runs in by_method.values() for model in runs],
+    )
+
+
+def complete_settings(
+    settings: AuditSettings, labels: Sequence[str], attributes: Sequence[str], methods: Sequence[str]
+) -> AuditSettings:
+    """Fill in the reference and the primary claim, or refuse them. Cheap enough to call before training."""
+
+    def chosen(what: str, given: str | None, choices: Sequence[str]) -> str:
+        if not choices:
+            raise InputError(f"An audit needs a {what}, and there is none.")
+        if given is not None and given not in choices:
+            raise InputError(f"The {what} {given!r} is not among those audited. {suggest(given, choices)}")
+        return choices[0] if given is None else given
+
+    primary = settings.primary
+    label = chosen("primary label", primary.label, [*labels, MACRO] if len(labels) > 1 else labels)
+    attribute = primary.attribute and attribute_name(primary.attribute)
+    attribute = chosen("primary attribute", attribute, [attribute_name(spec) for spec in attributes])
+    if (primary.metric == "underdiagnosis" and not is_no_finding(label)) or (
+        "underdiagnosis" in settings.verdict_metrics and not any(map(is_no_finding, labels))
+    ):
+        raise InputError(
+            "The underdiagnosis rate belongs to a label called No Finding. Use tpr or fpr instead."
+        )
+    primary = primary.model_copy(update={"label": label, "attribute": attribute})
+    reference = chosen("reference", settings.reference, methods)
+    return settings.model_copy(update={"primary": primary, "reference": reference})
+
+
+@dataclass
+class _Tables:
+    """Gathers rows method by method, so that few models' resamples are in memory at once."""
+
+    population: Population
+    settings: AuditSettings
+    resamples: Resamples
+    measured: list[str]
+    metrics: list[pd.DataFrame] = field(default_factory=list)
+    gaps: list[pd.DataFrame] = field(default_factory=list)
+    comparisons: list[pd.DataFrame] = field(default_factory=list)
+    verdicts: dict[str, str] = field(default_factory=dict)
+
+    def add_method(self, runs: list[Scored], match_tpr: np.ndarray | None) -> Estimates:
+        def each_seed() -> Iterator[Estimates]:
+            for model in runs:
+                estimates = measure(self.population, self.resamples, model, self.measured, match_tpr)
+                self._add(model, model.seed, estimates)
+                yield estimates
+
+        mean = over_seeds(each_seed())
+        if runs[0].seed is not None:
+            self._add(runs[0], MEAN, mean)
+        if self.settings.margin is not None:
+            self.verdicts[runs[0].method] = self._overall_verdict(mean, self.settings.margin)
+        return mean
+
+    def _add(self, model: Scored, seed: int | str | None, estimates: Estimates) -> None:
+        keys = {"method": model.method, "seed": np.nan if seed is None else str(seed)}
+        self.metrics.append(rows.metric_rows(self.population, model, estimates).assign(**keys))
+        self.gaps += [
+            each.assign(**keys) for each in rows.gap_rows(self.population, estimates, self.settings.margin)
+        ]
+
+    def _overall_verdict(self, estimates: Estimates, margin: float) -> str:
+        """Any one check can fail a model, so failing is corrected for their number. Passing needs them all."""
+        labels, groupings = self.population.labels, rows.compared(self.population)
+        judged = estimates.only(list(self.settings.verdict_metrics))
+        applies = np.array(
+            [
+                [name != "underdiagnosis" or is_no_finding(label) for name in judged.metrics]
+                for label in labels
+            ]
+        )
+
+        def found(alpha: float) -> set[str]:
+            each = (verdicts(judged.groups(grouping.compared), margin, alpha) for grouping in groupings)
+            return {verdict for table in each for verdict in table[: len(labels)][applies]}
+
+        if FAIL in found(ALPHA / (applies.sum() * len(self.population.attributes))):
+            return FAIL
+        complete = len(groupings) == len(self.population.attributes)
+        return PASS if complete and found(ALPHA) == {PASS} else INCONCLUSIVE
+
+
+def _table(frames: list[pd.DataFrame], columns: list[str], split: str) -> pd.DataFrame:
+    if not frames:
+        return pd.DataFrame(columns=columns)
+    return pd.concat(frames, ignore_index=True).assign(split=split)[columns]

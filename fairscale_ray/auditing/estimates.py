@@ -1,0 +1,168 @@
+"""Estimates with their uncertainty, their averages over labels and seeds, and their intervals."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from functools import cache, cached_property
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from fairscale_ray.auditing.metrics import FEWEST_PATIENTS, METRICS
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Every array starts with the axes [label, metric, group]."""
+
+    metrics: list[str]
+    by_seed: np.ndarray
+    """The estimate under each seed, on a last axis. NaN where undefined."""
+    noise: np.ndarray
+    """Each resample's departure from the resamples' mean, on a last axis."""
+    patients: np.ndarray
+    """The patients that the metric rests on."""
+    size: np.ndarray
+    """Their effective number, given that some have more images than others."""
+    slack: np.ndarray
+    """How far below and above the estimate (last axis) bias alone could put the truth. Only ECE has any."""
+    note: np.ndarray
+
+    @cached_property
+    def value(self) -> np.ndarray:
+        return self.by_seed.mean(-1)
+
+    @property
+    def seeds(self) -> int:
+        return self.by_seed.shape[-1]
+
+    @cached_property
+    def patient_variance(self) -> np.ndarray:
+        return np.einsum("...b,...b", self.noise, self.noise).astype(np.float64) / self.noise.shape[-1]
+
+    @cached_property
+    def seed_noise(self) -> np.ndarray:
+        """Scaled so that its squares sum to the variance of the mean over seeds."""
+        return (self.by_seed - self.value[..., None]) / np.sqrt(self.seeds * max(self.seeds - 1, 1))
+
+    @property
+    def eligible(self) -> np.ndarray:
+        return (self.patients >= FEWEST_PATIENTS) & ~np.isnan(self.value)
+
+    def trait(self, name: str) -> np.ndarray:
+        """A field of each `Metric`, as [metric, 1]."""
+        return np.array([getattr(METRICS[metric], name) for metric in self.metrics])[:, None]
+
+    def groups(self, which: slice) -> "Estimates":
+        return replace(self, **{name: array[:, :, which] for name, array in self._arrays().items()})
+
+    def only(self, metrics: list[str]) -> "Estimates":
+        which = [self.metrics.index(metric) for metric in metrics]
+        return Estimates(metrics, **{name: array[:, which] for name, array in self._arrays().items()})
+
+    def _arrays(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+
+    def bounds(
+        self, tail: float | np.ndarray, growth: float | np.ndarray = 1.0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Lower and upper bounds that each miss with chance `tail`, in a cohort `growth` times this one."""
+        value, size = self.value, self.size * growth
+        between_seeds = np.square(self.seed_noise).sum(-1)
+        variance = self.patient_variance / growth + between_seeds
+        # The 2/k terms keep an interval open when a small group happens to show no variation.
+        padded = variance + 2 / size**2
+        z = quantile(tail, between_seeds**2 / max(self.seeds - 1, 1) / variance**2)
+        shrink = z**2 * padded / (value * (1 - value) + 2 / size)
+        half = np.sqrt(shrink * value * (1 - value) + shrink**2 / 4)
+        wilson = [(value + shrink / 2 + sign * half) / (1 + shrink) for sign in (-1, 1)]
+        reach, slack = z * np.sqrt(padded), self.slack / np.sqrt(growth)[..., None]
+        normal = [value - slack[..., 0] - reach, value + slack[..., 1] + reach]
+        factor = np.exp(np.minimum(z * np.sqrt(variance / value**2 + 2 / size), 30))
+        kind = self.trait("interval")
+        low, high = (
+            np.where(
+                kind == "log", by_log, np.clip(np.where(kind == "wilson", *pair), self.trait("lowest"), 1)
+            )
+            for by_log, *pair in zip([value / factor, value * factor], wilson, normal, strict=True)
+        )
+        return np.minimum(low, value), np.maximum(high, value)
+
+
+def quantile(tail: float | np.ndarray, inverse_freedom: np.ndarray) -> np.ndarray:
+    """Student's upper quantile, given 1 / degrees of freedom. 0 or NaN gives the normal quantile."""
+    tails, inverse = np.broadcast_arrays(tail, np.nan_to_num(inverse_freedom))
+    result = np.empty(tails.shape)
+    for each in np.unique(tail):
+        chosen = tails == each
+        if inverse.any():
+            result[chosen] = np.exp(np.interp(inverse[chosen], *_log_quantiles(each)))
+        else:
+            result[chosen] = -NormalDist().inv_cdf(each)
+    return result
+
+
+@cache
+def _log_quantiles(tail: float) -> tuple[np.ndarray, np.ndarray]:
+    """A table, because comparing gaps asks for millions of quantiles."""
+    from scipy.special import stdtrit
+
+    inverse = np.linspace(1e-12, 1, 513)
+    return inverse, np.log(-stdtrit(1 / inverse, tail))
+
+
+def centred(replicates: np.ndarray) -> np.ndarray:
+    """Undefined resamples become 0 and the rest are scaled up, so that the variance skips them."""
+    defined = np.isfinite(replicates)
+    count = np.maximum(defined.sum(-1, keepdims=True), 2)
+    filled = np.where(defined, replicates, 0)
+    filled -= filled.sum(-1, keepdims=True) / count
+    filled *= defined * np.sqrt(replicates.shape[-1] / (count - 1))
+    return filled.astype(np.float32)
+
+
+def joined(parts: list[Estimates], axis: int) -> Estimates:
+    metrics = [metric for part in parts for metric in part.metrics] if axis == 1 else parts[0].metrics
+    arrays = {
+        name: np.concatenate([getattr(part, name) for part in parts], axis) for name in parts[0]._arrays()
+    }
+    return Estimates(metrics, **arrays)
+
+
+def over_seeds(runs: Iterable[Estimates]) -> Estimates:
+    """The mean of each statistic over seeds, holding one seed's resamples at a time."""
+    runs = iter(runs)
+    mean = next(runs)
+    for run in runs:
+        share = 1 / (mean.seeds + 1)
+        mean = Estimates(
+            mean.metrics,
+            np.concatenate([mean.by_seed, run.by_seed], -1),
+            mean.noise + (run.noise - mean.noise) * share,
+            np.minimum(mean.patients, run.patients),
+            np.minimum(mean.size, run.size),
+            mean.slack + (run.slack - mean.slack) * share,
+            np.where(np.isnan(run.value) | (mean.note == ""), run.note, mean.note),
+        )
+    return mean
+
+
+def over_labels(each: Estimates) -> Estimates:
+    """One attribute's macro average, over the labels defined in all of its large enough groups."""
+    defined = ~np.isnan(each.value)
+    large = each.eligible.any(0)
+    used = (defined | ~large).all(-1, keepdims=True) & defined.any(-1, keepdims=True)
+    count = used.sum(0)
+
+    def mean(array: np.ndarray) -> np.ndarray:
+        return np.where(used[..., None], array, 0).sum(0) / count[..., None].astype(array.dtype)
+
+    by_seed = mean(each.by_seed)
+    patients = np.where(used, each.patients, 0).max(0)
+    partial = np.char.mod(f"over %d of {len(used)} labels", count)
+    note = np.where(count < len(used), partial, "").astype(object)
+    note = np.where(patients < FEWEST_PATIENTS, "too few patients", note)
+    note = np.where(np.isnan(by_seed[..., 0]), "undefined for the labels averaged", note)
+    size = count**2 / np.where(used, 1 / each.size, 0).sum(0)
+    arrays = (by_seed, np.nan_to_num(mean(each.noise)), patients, size, mean(each.slack), note)
+    return Estimates(each.metrics, *(array[None] for array in arrays))

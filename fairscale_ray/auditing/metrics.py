@@ -1,0 +1,53 @@
+"""What is measured, and the conventions that every table shares."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+ALL, MISSING, MACRO, MEAN, GAP = "all", "missing", "macro", "mean", "gap"
+ALPHA = 0.05
+FEWEST_PATIENTS = 10
+
+Basis = Literal["positive", "negative", "both", "called", "scored", "labelled"]
+
+
+@dataclass(frozen=True)
+class Metric:
+    title: str
+    basis: Basis
+    """The patients it rests on. `both` is the scarcer class; `called` those whom the model calls positive."""
+    better: Literal[1, 0, -1]
+    """Whether higher or lower is better, or neither."""
+    needs: Literal["threshold", "probabilities", ""] = ""
+    interval: Literal["wilson", "normal", "log"] = "wilson"
+    lowest: float = 0.0
+    compared: bool = True
+
+
+METRICS = {
+    "auroc": Metric("AUROC", "both", 1),
+    "auprc": Metric("AUPRC", "both", 1),
+    "tpr": Metric("TPR", "positive", 1, "threshold"),
+    "fpr": Metric("FPR", "negative", -1, "threshold"),
+    "precision": Metric("precision", "called", 1, "threshold"),
+    "error_rate": Metric("error rate", "scored", -1, "threshold"),
+    "selection_rate": Metric("selection rate", "scored", 0, "threshold"),
+    "bce": Metric("BCE", "scored", -1, "probabilities", "log"),
+    "brier": Metric("Brier score", "scored", -1, "probabilities"),
+    "ece": Metric("ECE", "scored", -1, "probabilities", "normal"),
+    "ece_debiased": Metric("debiased ECE", "scored", -1, "probabilities", "normal", compared=False),
+    "calibration_in_the_large": Metric("mean score − prevalence", "scored", 0, "probabilities", "normal", -1),
+    "underdiagnosis": Metric("underdiagnosis rate", "negative", -1, "threshold"),
+    "no_result_rate": Metric("no-result rate", "labelled", -1),
+    "tpr_matched": Metric("TPR at matched overall TPR", "positive", 1, "threshold"),
+    "fpr_matched": Metric("FPR at matched overall TPR", "negative", -1, "threshold"),
+}
+MATCHED = ("tpr_matched", "fpr_matched")
+ADJUSTED = {f"{name}_adjusted": name for name in ("auroc", "tpr", "fpr")}
+METRICS |= {
+    name: replace(METRICS[raw], title=f"standardised {METRICS[raw].title}", compared=False)
+    for name, raw in ADJUSTED.items()
+}
+
+
+def is_no_finding(label: str) -> bool:
+    return "".join(filter(str.isalpha, label.lower())) in ("nofinding", "nofindings")

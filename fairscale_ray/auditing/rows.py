@@ -1,0 +1,127 @@
+"""Estimates laid out as the rows of the metrics, gaps and comparisons tables."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fairscale_ray.auditing.comparisons import FELL, gap_changes, group_changes
+from fairscale_ray.auditing.estimates import Estimates
+from fairscale_ray.auditing.gaps import describe_gaps, named_measures
+from fairscale_ray.auditing.measure import Scored
+from fairscale_ray.auditing.metrics import ADJUSTED, ALL, ALPHA, GAP, MACRO, MATCHED, METRICS, is_no_finding
+from fairscale_ray.auditing.population import Grouping, Population
+from fairscale_ray.auditing.settings import Primary
+
+METRIC_COLUMNS = (
+    "method seed split label attribute group metric estimate low high images patients positives note "
+    "patients_used"
+).split()
+GAP_COLUMNS = (
+    "method seed split label attribute metric gap low high noise_floor verdict median_distance mean_pairwise "
+    "worst_group worst best_group best more_positive_patients note"
+).split()
+COMPARISON_COLUMNS = (
+    "method reference split label attribute group metric change low high finding primary before after effect "
+    "levelling_down seeds patients_used note"
+).split()
+
+
+def compared(population: Population) -> list[Grouping]:
+    """The attributes that have any group at all."""
+    return [each for each in population.groupings[1:] if each.compared.stop > each.compared.start]
+
+
+def metric_rows(population: Population, model: Scored, each: Estimates) -> pd.DataFrame:
+    used = ~np.isnan(population.truth) & ~np.isnan(model.scores)
+    positive = used & (population.truth == 1)
+    if len(population.labels) > 1:
+        used, positive = (np.column_stack([rows, rows.any(1)]) for rows in (used, positive))
+
+    def count(chosen: np.ndarray, of_patients: bool = False) -> np.ndarray:
+        by_label = [
+            np.concatenate(
+                [by.patients(rows)[0] if of_patients else by.rows(rows) for by in population.groupings]
+            )
+            for rows in chosen.T
+        ]
+        return np.array(by_label, int)[:, None]
+
+    low, high = each.bounds(ALPHA / 2)
+    columns = {"estimate": each.value, "low": low, "high": high, "note": each.note}
+    columns |= {"images": count(used), "patients": count(used, True), "positives": count(positive)}
+    columns |= {"patients_used": each.patients.astype(int)}
+    return _frame(population, each.metrics, population.groups, columns, leave_out=MATCHED)
+
+
+def gap_rows(population: Population, each: Estimates, margin: float | None) -> list[pd.DataFrame]:
+    positive = population.truth == 1
+    whole = population.groupings[0]
+    positive_patients = np.array([whole.patients(rows)[0] for rows in (*positive.T, positive.any(1))])
+    frames = []
+    for grouping in compared(population):
+        part = each.groups(grouping.compared)
+        gaps = describe_gaps(part, grouping.names[: part.value.shape[-1]], margin)
+        named = named_measures(part, gaps, margin)
+        for name, column in gaps.items():
+            empty = np.full(len(column), None if column.dtype == object else np.nan)
+            gaps[name] = np.column_stack([column, *(measure.get(name, empty) for measure in named.values())])
+        growth = gaps.pop("growth")
+        gaps["more_positive_patients"] = np.ceil((growth - 1) * positive_patients[: len(growth)])
+        columns = {name: column[..., None] for name, column in gaps.items()}
+        frames.append(
+            _frame(population, [*part.metrics, *named], [(grouping.attribute, GAP)], columns, MATCHED)
+        )
+    return frames
+
+
+def comparison_rows(
+    population: Population, before: Estimates, after: Estimates, primary: Primary, claims: int
+) -> list[pd.DataFrame]:
+    """`claims` is the number of methods that share the primary claim's error rate."""
+    metrics = [name for name in before.metrics if METRICS[name].compared]
+    before, after = before.only(metrics), after.only(metrics)
+    by_group = group_changes(before, after)
+    frames = [
+        _frame(population, metrics, population.groups, by_group | {"primary": False, "levelling_down": False})
+    ]
+    labels = np.array([*population.labels, MACRO][: len(before.value)])
+    for grouping in compared(population):
+        is_primary = np.outer(labels == primary.label, np.array(metrics) == primary.metric)
+        is_primary &= grouping.attribute == primary.attribute
+        alpha = np.where(is_primary, ALPHA / claims, ALPHA)
+        gaps = gap_changes(before.groups(grouping.compared), after.groups(grouping.compared), alpha)
+        harmed = (by_group["effect"][..., grouping.compared] == "worse").any(-1)
+        harmed &= ~np.isin(
+            metrics, MATCHED
+        )  # with overall TPR held fixed, one group's gain is another's loss
+        gaps |= {"primary": is_primary, "levelling_down": (gaps["finding"] == FELL) & harmed}
+        columns = {name: column[..., None] for name, column in gaps.items()}
+        frames.append(_frame(population, metrics, [(grouping.attribute, GAP)], columns))
+    return frames
+
+
+def _frame(
+    population: Population,
+    metrics: list[str],
+    groups: list[tuple[str, str]],
+    columns: Mapping[str, Any],
+    leave_out: Sequence[str] = (),
+) -> pd.DataFrame:
+    """One row for each label, group and metric that apply to one another."""
+    labels = population.labels + [MACRO] * (len(population.labels) > 1)
+    attribute, group = np.array(groups, object).T
+    label, metric = np.array(labels, object)[:, None, None], np.array(metrics, object)[:, None]
+    unadjusted = [ALL, *(each.attribute for each in population.groupings if each.stratum is None)]
+    applies = (metric != "underdiagnosis") | np.array([is_no_finding(name) for name in labels])[:, None, None]
+    applies = applies & ~(np.isin(metric, list(ADJUSTED)) & np.isin(attribute, unadjusted))
+    applies = (applies & ~np.isin(metric, leave_out)).swapaxes(1, 2)
+    keys = {"label": label, "attribute": attribute, "group": group, "metric": metric}
+    shape = (len(labels), len(metrics), len(groups))
+    return pd.DataFrame(
+        {
+            name: np.broadcast_to(column, shape).swapaxes(1, 2)[applies]
+            for name, column in (keys | dict(columns)).items()
+        }
+    )
