@@ -14,18 +14,9 @@ from fairscale_ray.auditing.metrics import ADJUSTED, ALL, ALPHA, GAP, MACRO, MAT
 from fairscale_ray.auditing.population import Grouping, Population
 from fairscale_ray.auditing.settings import Primary
 
-METRIC_COLUMNS = (
-    "method seed split label attribute group metric estimate low high images patients positives note "
-    "patients_used"
-).split()
-GAP_COLUMNS = (
-    "method seed split label attribute metric gap low high noise_floor verdict median_distance mean_pairwise "
-    "worst_group worst best_group best more_positive_patients note"
-).split()
-COMPARISON_COLUMNS = (
-    "method reference split label attribute group metric change low high finding primary before after effect "
-    "levelling_down seeds patients_used note"
-).split()
+METRIC_COLUMNS = ["method", "seed", "split", "label", "attribute", "group", "metric", "estimate", "low", "high", "images", "patients", "positives", "note", "patients_used"]
+GAP_COLUMNS = ["method", "seed", "split", "label", "attribute", "metric", "gap", "low", "high", "noise_floor", "verdict", "median_distance", "mean_pairwise", "worst_group", "worst", "best_group", "best", "more_positive_patients", "note"]
+COMPARISON_COLUMNS = ["method", "reference", "split", "label", "attribute", "group", "metric", "change", "low", "high", "finding", "primary", "before", "after", "effect", "levelling_down", "seeds", "patients_used", "note"]
 
 
 def compared(population: Population) -> list[Grouping]:
