@@ -1,5 +1,6 @@
 """The cohort that every later step works from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,7 +42,7 @@ class Cohort:
 def count(rows: pd.DataFrame, attributes: tuple[str, ...], reason: str) -> pd.DataFrame:
     """Images, and the patients they belong to, in total and by group."""
     patients = pd.Series(pd.factorize(rows["patient"])[0], rows.index).replace(-1, np.nan)
-    counts = [(reason, "all", "all", len(rows), patients.nunique())]
+    counts: list[tuple] = [(reason, "all", "all", len(rows), patients.nunique())]
     for attribute in attributes:
         sizes = patients.groupby(rows[attribute].fillna(NOT_STATED)).agg(["size", "nunique"])
         for group in groups_of(rows[attribute]):
@@ -52,3 +53,15 @@ def count(rows: pd.DataFrame, attributes: tuple[str, ...], reason: str) -> pd.Da
 def groups_of(column: pd.Series) -> list[str]:
     """In reading order, ending with `NOT_STATED` if any is missing."""
     return group_order(column) + [NOT_STATED] * bool(column.isna().any())
+
+
+def by_split(cohort: Cohort, splits: Sequence[np.ndarray]) -> pd.DataFrame:
+    """`fold, split, attribute, group, images, patients`, with the thinned images as a split of their own."""
+    parts = [
+        count(cohort.rows[split == name], cohort.attributes, name).assign(fold=fold)
+        for fold, split in enumerate(splits)
+        for name in (*SPLITS, THINNED)
+        if (split == name).any()
+    ]
+    table = pd.concat(parts, ignore_index=True).rename(columns={"reason": "split"})
+    return table[["fold", *table.columns[:-1]]]

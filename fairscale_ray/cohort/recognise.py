@@ -1,11 +1,18 @@
 """Which dataset a folder holds, and what it lacks."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from fairscale_ray.cohort.folder import Folder, TableFile
 from fairscale_ray.cohort.readers import READERS
+from fairscale_ray.cohort.readers.records import as_findings
+from fairscale_ray.cohort.readers.table import MANIFEST
+from fairscale_ray.cohort.settings import OWN_COLUMNS
+from fairscale_ray.errors import InputError
+from fairscale_ray.imaging.files import is_volume
+from fairscale_ray.tables import find_column, read_table
 
 # For a download whose tables have not been fetched yet.
 _IMAGE_PATHS = {
@@ -14,6 +21,14 @@ _IMAGE_PATHS = {
     "chexpert": r"(?:^|/)patient\d+/study\d+/",
     "nih": r"(?:^|/)\d{8}_\d{3}\.[a-z]+$",
     "adni": r"(?:^|/)\d{3}_S_\d{4,5}/",
+}
+_SYNONYMS = {
+    "path": ("image path", "file path", "file name", "file", "image"),
+    "patient": ("patient id", "subject id", "subject", "mrn", "participant id"),
+    "sex": ("gender", "patient sex", "patient gender"),
+    "age": ("patient age",),
+    "race": (),
+    "ethnicity": (),
 }
 
 
@@ -33,6 +48,33 @@ def recognise(folder: Folder) -> Recognised:
     missing = tuple(table for table in READERS[format].TABLES if folder.matches(table.pattern).empty)
     names = r"(?:chexmask[^/]*|ChestX-Ray8|CheXpert|MIMIC-CXR-JPG)\.csv(?:\.gz)?"
     return Recognised(format, len(images), missing, tuple(folder.matches(names)[:1]))
+
+
+def guess_columns(folder: Folder) -> dict[str, Any]:
+    """A first `data:` section for one's own manifest: any other column of 0s and 1s is a label."""
+    table = read_table(folder.require(MANIFEST))
+    found = {
+        name: column for name, others in _SYNONYMS.items() if (column := find_column(table, name, *others))
+    }
+    renamed = {name: column for name, column in found.items() if not find_column(table, name)}
+    others = [
+        name
+        for name in table.columns.unique()
+        if name not in found.values() and name.lower() not in OWN_COLUMNS
+    ]
+    data: dict[str, Any] = {"columns": renamed} if renamed else {}
+    data["labels"] = [name for name in others if name and _is_label(table[name])]
+    data["attributes"] = [name for name in found if name not in OWN_COLUMNS]
+    if "path" in found and table[found["path"]].dropna().map(is_volume).any():
+        data["volumes"] = True
+    return data
+
+
+def _is_label(cells: pd.Series | pd.DataFrame) -> bool:
+    try:
+        return isinstance(cells, pd.Series) and as_findings(cells).nunique() > 1
+    except InputError:
+        return False
 
 
 def _format(folder: Folder, images: pd.Series) -> str:

@@ -68,7 +68,7 @@ def read(folder: Folder, settings: DataSettings) -> Records:
     return Records(table, file, patient, findings, name_parts=0, time=time, exclusions=exclusions)
 
 
-def _asked(settings: DataSettings) -> set[str | None]:
+def _asked(settings: DataSettings) -> set[str]:
     """The diagnoses set against CN: those that are labels, or AD for a study of CN itself."""
     names = {settings.label_map.get(name, name) for name in (*settings.labels, *settings.only_findings)}
     return {name.upper() for name in names if name} - {"CN"} or {"AD"}

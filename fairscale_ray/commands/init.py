@@ -1,0 +1,136 @@
+"""`init`: recognise a dataset and write a commented study file for it."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from fairscale_ray.cohort.folder import Folder
+from fairscale_ray.cohort.formats import DEFAULTS
+from fairscale_ray.cohort.recognise import Recognised, guess_columns, recognise
+from fairscale_ray.errors import InputError
+from fairscale_ray.storage import Place
+from fairscale_ray.study import recipe_path
+
+_EXPLAINED = {
+    "format": "The layout of root.",
+    "root": "The dataset's folder. --data replaces it for one run.",
+    "columns": "The study's name for a column, then the table's. These are guesses: check them.",
+    "labels": "What to predict. The first is the label of the report's primary claim.",
+    "attributes": "What to group by: a column, bands (age:40,60,80) or a crossing (sex*age).",
+    "volumes": "The table lists NIfTI volumes.",
+    "image_size": "The side of the network's input. Smaller is faster.",
+}
+_XRAY_TRAINING = """
+# Any timm name, with ImageNet weights.
+model: {name: densenet121, pretrained: true}
+train: {epochs: 15, batch_size: 32}"""
+_VOLUME_TRAINING = """
+# MONAI's 3D ResNet-18, from scratch.
+model: {name: resnet18, pretrained: false}
+train: {epochs: 80, batch_size: 16}"""
+_COMPARISON = """
+# The arms to compare; the first is the reference. Join methods with +, as in augment+reweigh.
+methods: [baseline, augment, recommended]
+# Three or more seeds compare methods; one compares only two trained models.
+seeds: [0, 1, 2]
+
+# With a margin, the largest gap you accept, each gap is judged: pass, fail or inconclusive.
+# audit: {margin: 0.1}
+"""
+
+
+@dataclass(frozen=True)
+class Initialised:
+    study: str
+    """The file written."""
+    format: str
+    images: int
+    """How many image files were found."""
+    missing: pd.DataFrame
+    """`file, needed_for, source` of each table that is not in the folder."""
+    notes: tuple[str, ...]
+    """What to fetch or check before running, as sentences."""
+
+
+def init(
+    data: str | os.PathLike[str], recipe: str | None = None, out: str | os.PathLike[str] = "study.yaml"
+) -> Initialised:
+    """Write a study file for the dataset in `data`: a sound default, or a copy of `recipe` that points at it."""
+    target, folder = Place.of(out), Folder(Place.of(data))
+    if target.exists():
+        raise InputError(f"{target} already exists. Remove it, or name another file with --out.")
+    template = recipe_path(recipe).read_text("utf-8") if recipe else None
+    found = recognise(folder)
+    if found.format == "table" and found.missing and not found.images:
+        raise InputError(f"{folder.root} holds no images and no known table. Check the path.")
+    missing = [(table.name, table.needed_for or "every study", table.source) for table in found.missing]
+    notes = [
+        f"{name} is missing. It is needed for {use}, and comes from {source}."
+        for name, use, source in missing
+    ]
+    if not found.images:
+        notes.append("No image was found: JPEG, PNG, DICOM (.dcm) or NIfTI.")
+    text, remarks = _from_recipe(template, folder, found) if template else _fresh(folder, found)
+    target.write_text(text)
+    table = pd.DataFrame(missing, columns=["file", "needed_for", "source"])
+    return Initialised(str(target), found.format, found.images, table, (*notes, *remarks))
+
+
+def _fresh(folder: Folder, found: Recognised) -> tuple[str, list[str]]:
+    data: dict[str, Any] = {"format": found.format, "root": str(folder.root)}
+    notes = []
+    if found.format == "table":
+        data |= {"labels": [], "attributes": []} if found.missing else guess_columns(folder)
+        notes += [
+            f"Fill in data.{key}: no column stood out." for key in ("labels", "attributes") if not data[key]
+        ]
+    else:
+        data |= {key: list(names) for key, names in DEFAULTS[found.format].items()}
+        if any("race" in table.needed_for for table in found.missing) and "race" in data["attributes"]:
+            data["attributes"].remove("race")
+            notes.append("Race is left out of data.attributes; add it once that file is there.")
+    volumetric = found.format == "adni" or data.get("volumes", False)
+    data["image_size"] = 96 if volumetric else 224
+    lines = [
+        "# Look at the cohort:  fairscale-ray inspect STUDY --out results",
+        "# Train and audit:     fairscale-ray run STUDY --out results",
+        f"name: {_inline(folder.root.name or 'study')}\n\ndata:",
+        *(f"  # {_EXPLAINED[key]}\n  {key}: {_inline(value)}" for key, value in data.items()),
+        "  # Patients are split 70/10/20, unless a table has a split column.",
+        "  # split: {test: 0.2, validation: 0.125, seed: 0}",
+    ]
+    if volumetric:
+        lines += ["  # Brain masks or SPM's tissue maps; without them the whole head is used."]
+        lines += ['  # masks: {folder: ., names: ["c1{name}", "c2{name}", "c3{name}"]}']
+    else:
+        source = {"chexmask": list(found.chexmask)} if found.chexmask else {"folder": "masks"}
+        lines += ["  # Lung masks, for the mask and crop methods. Images without a good one are excluded."]
+        lines += [f"  # masks: {_inline(source)}"]
+    return "\n".join([*lines, _VOLUME_TRAINING if volumetric else _XRAY_TRAINING, _COMPARISON]), notes
+
+
+def _from_recipe(text: str, folder: Folder, found: Recognised) -> tuple[str, list[str]]:
+    """Only the root's own characters change, so that the recipe keeps its comments."""
+    recipe, notes = yaml.safe_load(text), []
+    data = next(value for key, value in yaml.compose(text).value if key.value == "data")
+    root = next((value for key, value in data.value if key.value == "root"), None)
+    if root is None:
+        raise InputError("This recipe draws its own phantom cohort and takes no data. Choose another.")
+    if (format := recipe["data"].get("format", "table")) != found.format:
+        notes.append(
+            f"The recipe is for {format}, but the folder looks like {found.format}. Check its data section."
+        )
+    notes += [f"Set external.{name}.root, or remove that cohort." for name in recipe.get("external") or {}]
+    if recipe["data"].get("masks"):
+        notes.append("The recipe uses masks. Check that data.masks points at yours.")
+    return text[: root.start_mark.index] + _inline(str(folder.root)) + text[root.end_mark.index :], notes
+
+
+def _inline(value: object) -> str:
+    """One line of YAML, quoted wherever it needs to be."""
+    return yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=2**30, sort_keys=False)[
+        1:-2
+    ]

@@ -1,0 +1,79 @@
+"""Who is in each split, and who was excluded on the way."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from fairscale_ray.auditing.metrics import FEWEST_PATIENTS
+from fairscale_ray.cohort import manifest
+from fairscale_ray.cohort.manifest import LISTED, THINNED, Cohort
+from fairscale_ray.report.section import Block, Cell, Details, Section, Table
+from fairscale_ray.report.wording import count, heading
+
+KEPT = "in the cohort"
+
+
+def cohort_section(cohort: Cohort, splits: Sequence[np.ndarray], title: str = "Cohort") -> Section:
+    """`splits` holds each fold's split names, as `fold_splits` gives them."""
+    counts, folded = manifest.by_split(cohort, splits), len(splits) > 1
+    caption = "Images, with their patients below."
+    caption += f" Counts that describe fewer than {FEWEST_PATIENTS} patients are hidden."
+    if (counts["split"] == THINNED).any():
+        caption += " Thinned images were set aside on purpose, by data.thin."
+    groups = pd.MultiIndex.from_frame(
+        cohort.flow.loc[cohort.flow["reason"] == LISTED, ["attribute", "group"]]
+    )
+    first, *others = (
+        Table(_wide(fold, groups), f"Fold {number + 1} of {len(splits)}. " * folded + caption, keys=2)
+        for number, fold in counts.groupby("fold")
+    )
+    blocks: list[Block] = [first, *([Details("The other folds", others)] if others else [])]
+    flow = pd.concat([cohort.flow, manifest.count(cohort.rows, cohort.attributes, KEPT)], ignore_index=True)
+    if flow["reason"].nunique() == 2:
+        return Section(title, [*blocks, "No image was excluded."])
+    blocks.append(
+        Table(_flow(flow, "all"), "Every exclusion, in the order applied, and the patients it touched.")
+    )
+    by_group = [
+        Table(_flow(flow, attribute), f"Exclusions by {attribute}.") for attribute in cohort.attributes
+    ]
+    return Section(title, [*blocks, Details("Exclusions by group", by_group)])
+
+
+def _cell(images: int, patients: int) -> Cell:
+    return Cell(count(images, patients), count(patients))
+
+
+def _wide(counts: pd.DataFrame, groups: pd.MultiIndex) -> pd.DataFrame:
+    cells = {(row["attribute"], row["group"], row["split"]): row for row in counts.to_dict("records")}
+    names, present = counts["split"].unique(), {key[:2] for key in cells}
+    rows = [
+        [
+            *key,
+            *(
+                _cell(row["images"], row["patients"]) if (row := cells.get((*key, name))) else 0
+                for name in names
+            ),
+        ]
+        for key in groups
+        if key in present
+    ]
+    return pd.DataFrame(rows, columns=["Attribute", "Group", *map(heading, names)])
+
+
+def _flow(flow: pd.DataFrame, attribute: str) -> pd.DataFrame:
+    steps = (
+        flow[flow["attribute"] == attribute]
+        .groupby(["reason", "group"], sort=False)[["images", "patients"]]
+        .sum()
+    )
+    reasons, groups = (steps.index.unique(level) for level in (0, 1))
+    rows = [
+        [
+            heading(reason) if reason in (LISTED, KEPT) else f"Excluded: {reason}",
+            *(_cell(*steps.loc[reason, group]) if (reason, group) in steps.index else 0 for group in groups),
+        ]
+        for reason in reasons
+    ]
+    return pd.DataFrame(rows, columns=["Step", *(["Images"] if attribute == "all" else groups)])

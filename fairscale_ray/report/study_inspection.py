@@ -1,0 +1,165 @@
+"""What the cohort shows before any training, as sections of a report."""
+
+import numpy as np
+import pandas as pd
+
+from fairscale_ray.auditing.metrics import FEWEST_PATIENTS
+from fairscale_ray.report import inspection_figures as figures
+from fairscale_ray.report.section import Block, Callout, Cell, Details, Figure, Points, Section, Table
+from fairscale_ray.report.wording import count, fixed, listed, plural
+from fairscale_ray.shortcuts.gallery import phantom_gallery
+from fairscale_ray.shortcuts.inspection import Inspection
+
+MOST_PLOTTED_GROUPS = 8
+MOST_PICTURED_CLASSES = 40
+_CELL = ["label", "attribute", "group"]
+
+
+def inspection_sections(found: Inspection) -> list[Section]:
+    """They follow `cohort_section`, and like it show no individual."""
+    return [
+        Section("Labels by group", _labels(found)),
+        Section("Do labels depend on the groups?", _dependence(found)),
+        Section("The images", _images(found)),
+    ]
+
+
+def cautions(found: Inspection) -> list[str]:
+    """What to know before spending the compute."""
+    sentences = [
+        f"{attribute} {group}, for {listed(rows['label'], 4)}: {problem}."
+        for (attribute, group, problem), rows in found.small_groups.groupby(
+            ["attribute", "group", "problem"], sort=False
+        )
+    ]
+    tests, settings = found.dependence["permutation_p"].count(), found.settings
+    if tests / (settings.shuffles + 1) > settings.level:
+        sentences.append(
+            f"{settings.shuffles:,} shuffles are too few for {plural(tests, 'test')} to reach the level "
+            f"{settings.level:g}. Raise inspect.shuffles to {int(tests / settings.level):,} or more."
+        )
+    return sentences
+
+
+def cautions_section(found: Inspection) -> Section:
+    if sentences := cautions(found):
+        return Section("Before training", [Points("Too small for a verdict", sentences)])
+    return Section(
+        "Before training",
+        [Callout("Large enough", "Every group has enough test patients to be judged.", "good")],
+    )
+
+
+def _shown(counts: pd.DataFrame) -> pd.Series:
+    """A share gives away both of its counts, so both must be large."""
+    return counts[["positive_patients", "negative_patients"]].min(axis=1) >= FEWEST_PATIENTS
+
+
+def _labels(found: Inspection) -> list[Block]:
+    blocks: list[Block] = []
+    counts = found.prevalence[found.prevalence["attribute"] != "all"]
+    for attribute, rows in counts.groupby("attribute", sort=False):
+        blocks.append(
+            Table(_counts(rows[rows["split"] == "all"]), f"Positive images by {attribute}, and their share.")
+        )
+        plotted = rows[(rows["split"] != "all") & _shown(rows)]
+        if 0 < plotted["group"].nunique() <= MOST_PLOTTED_GROUPS:
+            caption = f"Prevalence by {attribute} in each split. Cells under {FEWEST_PATIENTS} patients are left out."
+            blocks.append(Figure(figures.prevalence_figure(plotted), caption))
+    if len(ages := found.age_by_label[found.age_by_label["patients"] >= FEWEST_PATIENTS]):
+        blocks.append(
+            Figure(figures.age_figure(ages), "Age by label: the median, the middle half and the middle 80%.")
+        )
+    if len(found.label_bias):
+        blocks.append(Details("Parity difference, disparate impact and loss weights", [_bias(found)]))
+    return blocks
+
+
+def _counts(counts: pd.DataFrame) -> pd.DataFrame:
+    cells = [
+        Cell(count(row.positives, row.positive_patients), f"{row.prevalence:.1%}" * shown)
+        for row, shown in zip(counts.itertuples(), _shown(counts), strict=True)
+    ]
+    wide = counts.assign(cell=cells).pivot(index="label", columns="group", values="cell")
+    return wide.loc[counts["label"].unique(), counts["group"].unique()].reset_index(
+        names="Label", allow_duplicates=True
+    )
+
+
+def _bias(found: Inspection) -> Table:
+    trained = found.prevalence[found.prevalence["split"] == "train"]
+    shown = trained[_shown(trained)][_CELL]
+    table = found.label_bias.merge(shown).merge(shown.rename(columns={"group": "reference"}))
+    titles = {
+        **{name: name.capitalize() for name in _CELL},
+        "parity_difference": "Parity difference",
+        "disparate_impact": "Disparate impact",
+        "ft_positive": "FT, positive",
+        "ft_negative": "FT, negative",
+        "gs_positive": "GS, positive",
+        "gs_negative": "GS, negative",
+    }
+    caption = (
+        "On the training split. Parity difference is a group's prevalence minus the largest group's, and "
+        "disparate "
+        "impact their ratio. FT weights (reweigh) take them to 0 and 1; GS weights (class-weight) ignore "
+        "groups. "
+        "Small cells are left out."
+    )
+    return Table(table[list(titles)].rename(columns=titles), caption, keys=3)
+
+
+def _p(value: float, level: float) -> Cell:
+    text = "–" if np.isnan(value) else "<1e-99" if value < 1e-99 else f"{value:.2g}"
+    return Cell(text, mark="dependent", tone="bad") if value <= level else Cell(text)
+
+
+def _dependence(found: Inspection) -> list[Block]:
+    tests, level = found.dependence, found.settings.level
+    tied = tests[(tests["dependent"] | tests["dependent_in_training"]).fillna(False)]
+    if len(tied):
+        pairs = listed([f"{row.label} on {row.attribute}" for row in tied.itertuples()], 8)
+        finding = Callout(
+            "Dependent", f"{pairs}. A network that can see the group can use it as a shortcut.", "bad"
+        )
+    else:
+        finding = Callout(
+            "Not shown", f"No label depends on a group at level {level:g}. A small cohort can hide it."
+        )
+    table = pd.DataFrame(
+        {
+            "Attribute": tests["attribute"],
+            "Label": tests["label"],
+            "χ², all images": tests["chi_square"],
+            "χ² p, all splits": [_p(value, level) for value in tests["chi_square_p_adjusted"]],
+            "χ² p, training": [_p(value, level) for value in tests["training_p_adjusted"]],
+            "Test AUROC from the group": [fixed(value, 3) for value in tests["auroc"]],
+            "Permutation p": [_p(value, level) for value in tests["permutation_p_adjusted"]],
+        }
+    )
+    caption = (
+        "Logistic regression from the group to the label is fitted on training rows and scored on test "
+        "rows, then "
+        f"compared with {found.settings.shuffles:,} shuffles of the test patients. "
+        "χ² allows for patients with several "
+        "images. Each column of p-values is Holm-corrected; a dash means too few patients."
+    )
+    return [finding, Table(table, caption, keys=2)]
+
+
+def _images(found: Inspection) -> list[Block]:
+    blocks: list[Block] = []
+    slice_note = " Volumes are shown by their middle axial slice." * found.view.volumetric
+    if classes := found.class_images[:MOST_PICTURED_CLASSES]:
+        caption = (
+            "Training images, one per patient. The difference is from the images outside the class, in grey "
+            "levels; red "
+            "is brighter. Eigen-images are the leading principal components, with their share of the "
+            "variance."
+        )
+        caption += f" Only the first {len(classes)} classes are shown." * (
+            len(classes) < len(found.class_images)
+        )
+        blocks.append(Figure(figures.class_figure(classes), caption + slice_note))
+    caption = "Each preprocessing and distortion, on a drawn image." + slice_note
+    return [*blocks, Figure(figures.gallery_figure(phantom_gallery(found.view)), caption)]
