@@ -18,12 +18,14 @@ if TYPE_CHECKING:
     from fairscale_ray.commands.predict import predict
     from fairscale_ray.commands.run import run
     from fairscale_ray.commands.ui import ui
+    from fairscale_ray.training.predicting import wrap
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "audit", "demo", "explain", "init", "inspect", "predict", "run", "ui"]
+__all__ = ["InputError", "audit", "demo", "explain", "init", "inspect", "predict", "run", "ui", "wrap"]
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.commands.{name}"), name)
+    module = "training.predicting" if name == "wrap" else f"commands.{name}"
+    return getattr(import_module(f"{__name__}.{module}"), name)

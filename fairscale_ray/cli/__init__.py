@@ -4,6 +4,8 @@ import sys
 
 import typer
 
+from fairscale_ray.cli import models, studies
+from fairscale_ray.cli.audit import audit
 from fairscale_ray.errors import InputError, RunError
 
 app = typer.Typer(
@@ -12,6 +14,17 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+for command in (
+    studies.demo,
+    studies.init,
+    studies.inspect,
+    studies.run,
+    models.predict,
+    models.explain,
+    audit,
+    studies.ui,
+):
+    app.command()(command)
 
 
 def main() -> None:

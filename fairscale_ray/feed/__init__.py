@@ -1,0 +1,1 @@
+"""From image files to batches: Parquet shards, Ray Data and the DALI pipeline."""

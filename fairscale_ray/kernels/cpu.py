@@ -105,6 +105,8 @@ def _read_only(array: np.ndarray, dtype: type) -> np.ndarray:
 
 
 def warp_cpu(volumes: np.ndarray, coefficients: np.ndarray, gain: float, bias: float) -> np.ndarray:
+    if not np.isfinite(coefficients).all():
+        raise ValueError("warp coefficients must be finite")
     out = np.empty(volumes.shape, f32)
     _warp(_read_only(volumes, np.uint8), _read_only(coefficients, f32), f32(gain), f32(bias), out)
     return out

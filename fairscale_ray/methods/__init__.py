@@ -1,0 +1,11 @@
+"""Debiasing methods: parts under one protocol that combine with `+`."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+
+from fairscale_ray.methods.base import METHODS, Batch, GroupMethod, Method, method
+
+__all__ = ["METHODS", "Batch", "GroupMethod", "Method", "method"]
+
+for module in iter_modules(__path__):
+    import_module(f"{__name__}.{module.name}")

@@ -1,0 +1,1 @@
+"""Planning a study's trials and running them with Ray Tune and Ray Train."""

@@ -1,0 +1,1 @@
+"""Networks, the training loop, checkpoints and prediction. Nothing here imports Ray."""

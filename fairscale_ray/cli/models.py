@@ -1,0 +1,54 @@
+"""The commands that use a saved model."""
+
+from typing import Annotated
+
+import typer
+
+import fairscale_ray
+
+ModelFolder = Annotated[str, typer.Argument(metavar="MODEL", help="models/<method>/seed-<n> of a run.")]
+Images = Annotated[
+    str, typer.Argument(metavar="IMAGES", help="A folder, one image, or a table with a `path` column.")
+]
+
+
+def predict(
+    model: ModelFolder,
+    images: Images,
+    out: Annotated[str, typer.Option(metavar="FILE", help="The CSV to write: `path` and a score per label.")],
+    tta: Annotated[bool, typer.Option("--tta", help="Average 12 distorted views of each image.")] = False,
+    decisions: Annotated[
+        bool, typer.Option("--decisions", help="Add 0/1 calls by the model's thresholds.")
+    ] = False,
+    precision: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="bf16 or float32. Default: as trained.")
+    ] = None,
+    cluster: Annotated[bool, typer.Option("--cluster", help="Use the Ray cluster in RAY_ADDRESS.")] = False,
+) -> None:
+    """Score raw images with a saved model. Unreadable ones keep an empty row, and the exit code is then 2."""
+    scores = fairscale_ray.predict(model, images, out, tta, decisions, precision, cluster)
+    print(f"Wrote {len(scores):,} rows to {out}")
+    if scores.attrs["unreadable"]:
+        raise typer.Exit(2)
+
+
+def explain(
+    model: ModelFolder,
+    images: Images,
+    out: Annotated[str, typer.Option(metavar="DIR", help="The output folder.")],
+    compare: Annotated[
+        list[str] | None, typer.Option(metavar="MODEL", help="A model to show beside it. Repeats.")
+    ] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The label to explain. Default: the first.")
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COL", help="A column of the table to average by.")
+    ] = None,
+    per_group: Annotated[int, typer.Option(min=1, help="The most patients to draw from each group.")] = 50,
+    cases: Annotated[int, typer.Option(min=0, help="Single cases per group, written to patients/.")] = 3,
+) -> None:
+    """Draw Grad-CAM and integrated-gradients maps, averaged by group and for single cases."""
+    explanation = fairscale_ray.explain(model, images, out, compare or (), label, group, per_group, cases)
+    print(explanation.summary.dropna(axis=1, how="all").to_string(index=False, float_format="%.3f"))
+    print(f"Report: {out.rstrip('/')}/explain.html. Pictures of single patients are apart, in patients/.")

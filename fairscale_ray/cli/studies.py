@@ -1,0 +1,118 @@
+"""The commands that make and run studies."""
+
+import signal
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import fairscale_ray
+from fairscale_ray.cli.audit import Stopping
+
+if TYPE_CHECKING:
+    from fairscale_ray.commands.run import RunResult
+
+StudyFile = Annotated[str, typer.Argument(metavar="STUDY", help="A study file; `init` writes one.")]
+Out = Annotated[str, typer.Option(metavar="DIR", help="The output folder, on a disk or at s3://…")]
+Data = Annotated[str | None, typer.Option(metavar="DIR", help="The dataset's folder, in place of data.root.")]
+Set = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting: train.epochs=5. Repeats."),
+]
+
+
+def demo(out: Out = "out/demo") -> None:
+    """Run a whole study on synthetic X-rays with a planted bias. Downloads nothing."""
+    _conclude(fairscale_ray.demo(out))
+
+
+def init(
+    data: Annotated[str, typer.Argument(metavar="DATA", help="The dataset's folder, as it was downloaded.")],
+    recipe: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A published protocol: paper1-xray, paper1-mri, paper2, paper3."),
+    ] = None,
+    out: Annotated[str, typer.Option(metavar="FILE", help="The study file to write.")] = "study.yaml",
+) -> None:
+    """Recognise a dataset and write a commented study file for it."""
+    made = fairscale_ray.init(data, recipe, out)
+    print(f"Found {made.images:,} images in the {made.format} layout.", *made.notes, sep="\n")
+    print(f"Wrote {made.study}. Next: fairscale-ray inspect {out} --out results")
+
+
+def inspect(study: StudyFile, out: Out, data: Data = None, overrides: Set = None) -> None:
+    """Report on the cohort before any training: counts, imbalance and groups too small for a verdict."""
+    found = fairscale_ray.inspect(study, out, data, overrides or ())
+    print(*found.warnings, f"Report: {found.report}", sep="\n")
+
+
+def run(
+    study: StudyFile,
+    out: Out,
+    data: Data = None,
+    overrides: Set = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show trials, resources, disk and what is done.")
+    ] = False,
+    overwrite: Annotated[
+        bool,
+        typer.Option("--overwrite", help="Replace finished results whose settings or data have changed."),
+    ] = False,
+    fail_on: Annotated[
+        list[Stopping] | None, typer.Option(help="Exit with 3 if a method gets this verdict or a worse one.")
+    ] = None,
+) -> None:
+    """Prepare, train methods × seeds, predict, audit and report. Run it again to resume or to add trials."""
+    from fairscale_ray.study import load_study
+
+    loaded = load_study(study, data, overrides or ())
+    if fail_on and loaded.audit.margin is None:
+        raise fairscale_ray.InputError(
+            "--fail-on needs a verdict, and a verdict needs audit.margin in the study."
+        )
+    if dry_run:
+        plan = fairscale_ray.run(loaded, out, dry_run=True)
+        print(plan.trials.to_string(index=False), f"Trials: {plan.layout}", sep="\n")
+        print(
+            f"Shards: {plan.images:,} images, {plan.shard_bytes / 1e6:,.0f} MB, {'built' if plan.shards_built else 'to build'}"
+        )
+        print(f"Models: about {plan.model_bytes / 1e6:,.0f} MB")
+        return
+    _conclude(result := fairscale_ray.run(loaded, out, overwrite=overwrite))
+    if fail_on and any(audit.verdict in (Stopping.FAIL, *fail_on) for audit in result.audits):
+        raise typer.Exit(3)
+
+
+def ui(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="The output folder of a run.")],
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port, on 127.0.0.1.")] = 5000,
+) -> None:
+    """Open MLflow's UI on a study, for this machine only."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped with us
+    with fairscale_ray.ui(folder, port) as server:
+        print(f"MLflow is at {server.url}. Ctrl-C stops it.", flush=True)
+        server.process.wait()
+
+
+def _conclude(result: "RunResult") -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    from fairscale_ray.report.study_sweep import outcome_table
+
+    for audit in result.audits:
+        outcome, claim = outcome_table(audit), audit.settings.primary
+        title = (
+            f"{audit.split}: gap in {claim.metric} for {claim.label} by {claim.attribute}, with 95% intervals"
+        )
+        table = Table(
+            *outcome.columns, title=title, title_justify="left", box=box.SIMPLE_HEAD, min_width=len(title)
+        )
+        for row in outcome.itertuples(index=False):
+            table.add_row(*map(str, row))
+        Console(markup=False, emoji=False, highlight=False, width=200).print(table)
+    print(f"Report: {result.report}")
+    for title, reason in result.failures.items():
+        typer.echo(f"Failed: {title}: {reason}", err=True)
+    if result.failures:
+        raise typer.Exit(1)

@@ -1,0 +1,88 @@
+"""`ui`: MLflow's UI on a study's output folder."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from fairscale_ray.errors import InputError, RunError
+from fairscale_ray.quiet import NO_TELEMETRY
+from fairscale_ray.report.tracking import database_uri
+
+HOST = "127.0.0.1"
+SECONDS_TO_START = 120
+
+
+@dataclass(frozen=True)
+class Server:
+    """Runs until `stop`, or the end of a `with` block."""
+
+    url: str
+    process: subprocess.Popen[bytes]
+
+    def stop(self) -> None:
+        if self.process.poll() is None:
+            family = [
+                psutil.Process(self.process.pid),
+                *psutil.Process(self.process.pid).children(recursive=True),
+            ]
+            for member in family:
+                member.terminate()
+            for straggler in psutil.wait_procs(family, 10)[1]:
+                straggler.kill()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+
+def ui(folder: str | os.PathLike[str], port: int = 5000) -> Server:
+    """Start the UI on loopback and return once it answers."""
+    database = Path(folder).expanduser().absolute() / "mlflow.db"
+    if not database.is_file():
+        raise InputError(f"{folder} has no mlflow.db. Give the --out of a run that used no tracking server.")
+    return start_server(database, port)
+
+
+def start_server(database: Path, port: int) -> Server:
+    if _answers(port):
+        raise InputError(f"Port {port} is in use. Choose another with --port.")
+    options = {
+        "--backend-store-uri": database_uri(database),
+        "--artifacts-destination": database.with_name("mlflow-artifacts"),
+        "--host": HOST,
+        "--port": port,
+        "--workers": 1,
+    }
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        *(str(word) for pair in options.items() for word in pair),
+    ]
+    variables = os.environ | NO_TELEMETRY | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with (log := database.with_name("ui.log")).open("w") as output:
+        server = Server(
+            f"http://{HOST}:{port}", subprocess.Popen(command, env=variables, stdout=output, stderr=output)
+        )
+    deadline = time.monotonic() + SECONDS_TO_START
+    while not _answers(port):
+        if server.process.poll() is not None or time.monotonic() > deadline:
+            server.stop()
+            raise RunError(f"MLflow did not start. See {log}.")
+        time.sleep(0.2)
+    return server
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0

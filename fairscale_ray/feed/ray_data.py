@@ -1,0 +1,95 @@
+"""Ray Data builds the shards, and serves them from the object store or as a stream."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray
+import ray.data
+from ray.data.block import BlockMetadata
+
+from fairscale_ray.feed.shards import ShardJob, Shards, ensure_shards, read_shard
+from fairscale_ray.imaging.settings import Preprocessing
+from fairscale_ray.storage import Place
+
+READ_AHEAD_BYTES = 2**26
+
+
+class _Calls(ray.data.Datasource):
+    """One task and one block per call. Unlike `read_parquet`, it starts no actors and keeps the order."""
+
+    def __init__(self, calls: Sequence[Callable[[], list[pa.Table]]]) -> None:
+        super().__init__()
+        self.calls = calls
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, *_: Any, **__: Any) -> list[ray.data.ReadTask]:
+        unknown = BlockMetadata(num_rows=None, size_bytes=None, exec_stats=None, input_files=None)
+        return [ray.data.ReadTask(call, unknown) for call in self.calls]
+
+
+def _dataset(calls: Sequence[Callable[[], list[pa.Table]]], stream: bool = False) -> ray.data.Dataset:
+    # Set per dataset, because a driver's DataContext does not reach trials.
+    context = ray.data.DataContext.get_current().copy()
+    context.execution_options.preserve_order = True
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.target_max_block_size = None
+    resources: dict[str, Any] = {}
+    if stream:
+        limits = ray.data.ExecutionResources.for_limits(object_store_memory=READ_AHEAD_BYTES)
+        context.execution_options.resource_limits = limits
+        # Trials may hold every CPU, and a read that waited for one would hang them.
+        resources = {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=2)}
+    with ray.data.DataContext.current(context):
+        return ray.data.read_datasource(_Calls(calls), override_num_blocks=len(calls), **resources)
+
+
+def _blocks(dataset: ray.data.Dataset) -> Iterator[ray.ObjectRef]:
+    return (block for bundle in dataset.iter_internal_ref_bundles() for block in bundle.block_refs)
+
+
+def _build(job: ShardJob, views: Sequence[Preprocessing], folder: Place) -> list[pa.Table]:
+    ensure_shards(job, views, folder)
+    return [pa.table({"images": [len(job.paths)]})]
+
+
+def _read(file: str) -> list[pa.Table]:
+    return [read_shard(file).combine_chunks()]
+
+
+def build_shards(jobs: Sequence[ShardJob], views: Sequence[Preprocessing], folder: Place) -> Iterator[int]:
+    """Check or build every shard in parallel, yielding each one's number of images as it finishes."""
+    for block in _blocks(_dataset([partial(_build, job, views, folder) for job in jobs])):
+        yield ray.get(block)["images"][0].as_py()
+
+
+@dataclass(frozen=True)
+class ResidentShards(Shards):
+    """Held once per node in shared memory, for all trials and epochs."""
+
+    blocks: tuple[ray.ObjectRef, ...]
+
+    @classmethod
+    def of(cls, shards: Shards) -> "ResidentShards":
+        blocks = _dataset([partial(_read, file) for file in shards.files]).materialize().to_arrow_refs()
+        assert len(blocks) == len(shards.files)
+        return cls(**vars(shards), blocks=tuple(blocks))
+
+    def tables(self, indices: Sequence[int]) -> Iterator[pa.Table]:
+        return iter(ray.get([self.blocks[index] for index in indices]))
+
+
+class StreamedShards(Shards):
+    """Read again on each pass, a little ahead of the trainer."""
+
+    def tables(self, indices: Sequence[int]) -> Iterator[pa.Table]:
+        return map(ray.get, _blocks(_dataset([partial(_read, self.files[i]) for i in indices], stream=True)))
+
+    def read(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+        # A view would pin its block, and a window of pinned blocks could fill the object store.
+        return map(np.copy, super().read(indices))

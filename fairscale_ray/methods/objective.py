@@ -1,0 +1,61 @@
+"""The loss of a combination of methods."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from fairscale_ray.methods.base import Batch, Method
+from fairscale_ray.rows import Rows
+
+
+class Objective(nn.Module):
+    """Holds each row's labels, weights and groups on the device, so a step passes only row indices."""
+
+    def __init__(
+        self,
+        methods: Sequence[Method],
+        rows: Rows,
+        smoothing: float = 0.0,
+        balance_positives: bool = False,
+        exclusive: bool = False,
+    ) -> None:
+        """With `exclusive`, the labels are classes of which exactly one holds."""
+        super().__init__()
+        self.methods = list(methods)
+        self.smoothing, self.exclusive = smoothing, exclusive
+        known, labels = ~np.isnan(rows.labels), np.nan_to_num(rows.labels)
+        weights, offsets = known.astype(np.float32), np.zeros_like(labels)
+        for part in methods:
+            weights, offsets = np.where(known, weights * part.weights(rows), 0), offsets + part.offsets(rows)
+        if balance_positives:
+            weights = weights * np.where(labels == 1, known.sum(0) / np.maximum(2 * labels.sum(0), 1), 1)
+        used = sorted({name for part in methods for name in getattr(part, "attributes", ())})
+        columns = [labels, known, weights, offsets, *map(rows.membership, used)]
+        self.attributes, self.widths = used, [column.shape[1] for column in columns]
+        self.table = nn.Buffer(torch.from_numpy(np.hstack(columns, dtype=np.float32)), persistent=False)
+
+    def _losses(self, logits: Tensor, index: Tensor) -> tuple[Tensor, Tensor, Batch]:
+        labels, known, weights, offsets, *groups = self.table[index].split(self.widths, 1)
+        classes = logits.shape[1] if self.exclusive else 2
+        targets = labels * (1 - self.smoothing) + self.smoothing / classes
+        if self.exclusive:
+            losses = -targets * (logits + offsets).log_softmax(1) * classes
+        else:
+            losses = binary_cross_entropy_with_logits(logits + offsets, targets, reduction="none")
+        return losses, weights, Batch(labels, known, dict(zip(self.attributes, groups, strict=True)))
+
+    def fixed_loss(self, logits: Tensor) -> float:
+        """The loss over all rows with the fixed weights and offsets alone; changes no method's state."""
+        losses, weights, _ = self._losses(logits, torch.arange(len(logits), device=logits.device))
+        return float((losses * weights).mean())
+
+    def forward(self, logits: Tensor, index: Tensor) -> Tensor:
+        losses, weights, batch = self._losses(logits, index)
+        penalty: Tensor | float = 0.0
+        for part in self.methods:
+            weights = weights * part.emphasis(losses.detach(), batch)
+            penalty = penalty + part.penalty(logits, batch)
+        return (losses * weights).mean() + penalty

@@ -1,0 +1,28 @@
+"""Logit adjustment (Menon et al., 2021) by group."""
+
+import numpy as np
+from pydantic import NonNegativeFloat, PositiveFloat
+from scipy.special import logit
+
+from fairscale_ray.methods.base import GroupMethod, method
+from fairscale_ray.rows import Rows
+
+
+@method("prior-offset")
+class PriorOffset(GroupMethod):
+    """Give the loss each group's prevalence, so that the network gains nothing by inferring the group."""
+
+    strength: NonNegativeFloat = 1.0
+    smoothing: PositiveFloat = 2.0  # imagined rows at the overall prevalence, which keep small groups finite
+
+    def offsets(self, rows: Rows) -> np.ndarray:
+        cells, offsets = rows.cells(self.attributes), np.zeros_like(rows.labels)
+        known, positive = ~np.isnan(rows.labels), rows.labels == 1
+        overall = np.clip(positive.sum(0) / np.maximum(known.sum(0), 1), 1e-6, 1 - 1e-6)
+        for cell in np.unique(cells[cells >= 0]):
+            inside = cells == cell
+            within = (positive[inside].sum(0) + self.smoothing * overall) / (
+                known[inside].sum(0) + self.smoothing
+            )
+            offsets[inside] = self.strength * (logit(within) - logit(overall))
+        return offsets

@@ -1,0 +1,135 @@
+"""The report's sections on training: failures, the selected arm, searches and learning curves."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from fairscale_ray.auditing.metrics import ALL, MACRO
+from fairscale_ray.auditing.result import Audit, headline
+from fairscale_ray.report.section import Block, Callout, Cell, Details, Figure, Section, Table
+from fairscale_ray.report.style import panels, series, styled
+from fairscale_ray.report.summaries import where
+from fairscale_ray.study import Study
+from fairscale_ray.sweep.results import Result
+
+RULES = {
+    "auroc": "the highest AUROC",
+    "worst-group-auroc": "the highest AUROC in the worst group",
+    "smallest-gap": "the smallest primary gap among those within {budget:g} of the best within-group AUROC",
+}
+COSTS = {"auroc": "AUROC", "tpr": "TPR", "fpr": "FPR", "ece": "calibration error"}
+HEADINGS = {
+    "auroc": "AUROC",
+    "within-group-auroc": "within-group AUROC",
+    "worst-group-auroc": "worst-group AUROC",
+}
+
+
+def failure_section(failures: Mapping[str, str]) -> Section:
+    blocks = [Callout("Failed", f"{title}: {reason}", "bad") for title, reason in failures.items()]
+    return Section("Trials that failed and are left out", blocks)
+
+
+def interval(value: float, low: float, high: float, sign: str = "") -> Cell:
+    if pd.isna(value):
+        return Cell("–")
+    return Cell(f"{value:{sign}.3f}", "" if pd.isna(low) else f"{low:{sign}.3f} to {high:{sign}.3f}")
+
+
+def selection_section(
+    study: Study,
+    results: Sequence[Result],
+    selection: pd.DataFrame,
+    searches: Sequence[pd.DataFrame],
+    audit: Audit,
+) -> Section:
+    rule, blocks = RULES[study.select.rule].format(budget=study.select.budget), list[Block]()
+    if len(selection) > 1:
+        picked = selection["name"][selection["picked"]].item()
+        blocks.append(
+            Callout("Selected", f"{picked} has {rule}, on validation patients. No test row had a say.")
+        )
+        blocks.append(
+            Table(selection.rename(columns=HEADINGS | {"name": "method"}), "Validation, mean over seeds.")
+        )
+        label, changes = study.primary[0], audit.comparisons
+        costs = changes[
+            (changes["method"] == picked) & (changes["label"] == label) & changes["metric"].isin(COSTS)
+        ]
+        costs = costs[~costs["group"].isin(["gap", "all"]) & (costs["patients_used"] >= 10)]
+        if len(costs):
+            costs = costs.assign(
+                cell=[interval(*row, "+") for row in costs[["change", "low", "high"]].to_numpy(float)]
+            )
+            wide = costs.pivot_table("cell", ["attribute", "group"], "metric", aggfunc="first", sort=False)
+            caption = f"What {picked} changes for each group against {audit.settings.reference}: {label}, test patients."
+            blocks.append(Table(wide.rename(columns=COSTS).reset_index(), caption, keys=2))
+    for table in searches:
+        caption = f"The search took {rule}. A candidate without figures was stopped early or failed."
+        blocks.append(Table(table.rename(columns=HEADINGS), caption, keys=1))
+    methods = {
+        result.name: [part.build() for part in result.entries[0].candidate.parts] for result in results
+    }
+    for name, parts in methods.items():
+        if any(part.routes or part.overrides("group_rule") for part in parts):
+            blocks.append(
+                Callout(
+                    "Needs the attribute", f"{name} must be told each patient's group to predict.", "unsure"
+                )
+            )
+    return Section("Which method to choose", blocks)
+
+
+@styled()
+def curves_section(results: Sequence[Result]) -> Section:
+    names = list(dict.fromkeys(result.name for result in results))
+    measures = {
+        "train-loss": "Training objective",
+        "loss": "Validation loss",
+        "within-group-auroc": "Validation AUROC within groups",
+    }
+    figure, axes = panels(1, len(measures), legend=names)
+    records = []
+    for result in results:
+        for entry in result.entries:
+            history = pd.DataFrame(entry.finish.trial.history_file.read_json(), columns=["epoch", *measures])
+            records.append((result.name, entry.title.removeprefix(result.name), len(history)))
+            for ax, measure in zip(axes[0], measures, strict=True):
+                style = series(names.index(result.name)) | {"linewidth": 0.8, "markersize": 2.5}
+                ax.plot(np.arange(len(history)) + 1, history[measure], **style)
+    for ax, title in zip(axes[0], measures.values(), strict=True):
+        ax.set(title=title, xlabel="epoch")
+        ax.xaxis.get_major_locator().set_params(integer=True)
+    caption = (
+        "One line per seed. Losses include each method's own weights, so compare them only within a method."
+    )
+    epochs = Table(pd.DataFrame(records, columns=["method", "model", "epochs trained"]), keys=1)
+    return Section("Training", [Figure(figure, caption), Details("Epochs trained", [epochs])])
+
+
+def outcome_table(audit: Audit) -> pd.DataFrame:
+    """A line per method: its AUROC over all labels, its primary gap, and whether that gap changed."""
+    auroc, gap = (
+        each.set_index("method") for each in map(headline, (overall_auroc(audit), primary_gaps(audit)))
+    )
+    changes = audit.comparisons
+    findings = changes[changes["primary"].astype(bool) & (changes["group"] == "gap")].set_index("method")[
+        "finding"
+    ]
+    table = pd.DataFrame({"method": audit.methods})
+    for title, rows, value in (("AUROC", auroc, "estimate"), ("gap", gap, "gap")):
+        table[title] = [
+            interval(*row) for row in rows.reindex(audit.methods)[[value, "low", "high"]].to_numpy(float)
+        ]
+    table[f"against {audit.settings.reference}"] = table["method"].map(findings).fillna("")
+    return table.assign(verdict=table["method"].map(audit.verdicts)) if audit.verdicts else table
+
+
+def overall_auroc(audit: Audit) -> pd.DataFrame:
+    labels = audit.population.labels
+    return where(audit.metrics, label=MACRO if len(labels) > 1 else labels[0], attribute=ALL, metric="auroc")
+
+
+def primary_gaps(audit: Audit) -> pd.DataFrame:
+    return where(audit.gaps, **audit.settings.primary.model_dump())

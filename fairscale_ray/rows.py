@@ -1,0 +1,74 @@
+"""A cohort as the trainer sees it: plain arrays, with no ids or paths."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+
+def join_groups(columns: Sequence[Iterable[object]], count: int) -> np.ndarray:
+    """Each row's groups as one name, such as `Female × 80+`; empty if any is missing or none is asked for."""
+    if not columns:
+        return np.full(count, "", object)
+    cells = zip(*columns, strict=True)
+    return np.array(
+        [" × ".join(cell) if all(isinstance(g, str) for g in cell) else "" for cell in cells], object
+    )  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Rows:
+    slots: np.ndarray  # each image's position in the shards
+    keys: np.ndarray  # a hash of each image's name, which seeds its distortions
+    labels: np.ndarray  # (rows, labels): 0, 1, or NaN for unknown
+    label_names: tuple[str, ...]
+    groups: dict[str, np.ndarray]  # per attribute, an index into group_names, or −1 for missing
+    group_names: dict[str, tuple[str, ...]]
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def take(self, which: np.ndarray) -> Self:
+        groups = {attribute: codes[which] for attribute, codes in self.groups.items()}
+        return replace(
+            self, slots=self.slots[which], keys=self.keys[which], labels=self.labels[which], groups=groups
+        )
+
+    def cells(self, attributes: Sequence[str]) -> np.ndarray:
+        """A code for each row's combination of groups, or −1 if any is missing."""
+        codes = np.array([self.groups[attribute] for attribute in attributes])
+        sizes = [max(len(self.group_names[attribute]), 1) for attribute in attributes]
+        return np.where((codes < 0).any(0), -1, np.ravel_multi_index(tuple(codes), sizes, mode="clip"))
+
+    def cell_names(self, attributes: Sequence[str]) -> np.ndarray:
+        columns = [
+            np.array([*self.group_names[name], None], object)[self.groups[name]] for name in attributes
+        ]
+        return join_groups(columns, len(self))
+
+    def membership(self, attribute: str) -> np.ndarray:
+        """(rows, groups) of 0 and 1; all 0 where the attribute is missing."""
+        return (self.groups[attribute][:, None] == np.arange(len(self.group_names[attribute]))).astype(
+            np.float32
+        )
+
+    def reading(self, attribute: str) -> Self:
+        """The same images, labelled with their groups instead of their findings."""
+        labels = np.where(self.groups[attribute][:, None] < 0, np.float32("nan"), self.membership(attribute))
+        return replace(self, labels=labels, label_names=self.group_names[attribute])
+
+    def digest(self, attributes: Sequence[str]) -> str:
+        """A hash of everything here that a trial using these attributes can see."""
+        digest = hashlib.sha256(
+            repr([self.label_names, [self.group_names[name] for name in attributes]]).encode()
+        )
+        for array in (
+            self.slots,
+            self.keys,
+            np.nan_to_num(self.labels, nan=-1),
+            *map(self.groups.get, attributes),
+        ):
+            digest.update(np.ascontiguousarray(array))
+        return digest.hexdigest()[:16]

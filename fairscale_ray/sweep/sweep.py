@@ -1,0 +1,248 @@
+"""From a study to finished trials, doing only what is missing. Ray starts only if something is."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from fairscale_ray.cohort.build import build_cohort
+from fairscale_ray.errors import InputError, RunError, some
+from fairscale_ray.feed.corpus import Corpus
+from fairscale_ray.feed.shards import Shards
+from fairscale_ray.groups import source_columns
+from fairscale_ray.storage import Place, fingerprint
+from fairscale_ray.study import Study
+from fairscale_ray.sweep.arms import Arm, Candidate, study_arms
+from fairscale_ray.sweep.plan import INTERNAL, Entry, Planner, fetch_start
+from fairscale_ray.sweep.resources import Layout, lay_out
+from fairscale_ray.sweep.selection import validation_table
+from fairscale_ray.tables import write_csv
+from fairscale_ray.terminal import Terminal
+from fairscale_ray.training.loop import History
+
+if TYPE_CHECKING:
+    from fairscale_ray.sweep.cluster import Cluster
+
+
+def lay_out_corpora(study: Study, arms: Sequence[Arm], work: Place) -> dict[str, Corpus]:
+    views = list(dict.fromkeys(candidate.view for arm in arms for candidate in arm.candidates))
+    keep = [column for spec in study.audit.adjust_for for column in source_columns(spec)]
+    corpora = {}
+    for name, data in {INTERNAL: study.data, **study.external}.items():
+        try:
+            cohort = build_cohort(data, work / "cohorts", keep, external=name != INTERNAL)
+            corpora[name] = Corpus.lay_out(cohort, views, study.feed, work / "shards")
+        except InputError as error:
+            raise InputError(f"external.{name}: {error}" if name else str(error)) from None
+    return corpora
+
+
+def count_trials(study: Study, arms: Sequence[Arm]) -> int:
+    """An upper bound: arms that differ only after training share a trial."""
+    return sum(len(arm.candidates) + len(study.seeds) - 1 for arm in arms) * (study.data.split.folds or 1)
+
+
+def without_unreadable(corpus: Corpus) -> Corpus:
+    dropped = corpus.cohort.rows["slot"].isin(corpus.unreadable)
+    return replace(corpus, cohort=corpus.cohort.without(dropped, "missing or unreadable image"))
+
+
+@dataclass
+class Sweep:
+    study: Study
+    out: Place
+    terminal: Terminal
+    stack: ExitStack  # owns the connection to Ray
+    failures: dict[str, str] = field(default_factory=dict)
+    searches: list[pd.DataFrame] = field(default_factory=list)
+    served: dict[Shards, Shards] = field(default_factory=dict)
+    shards_checked: bool = False
+
+    def __post_init__(self) -> None:
+        self.work, self.arms = self.out / "work", study_arms(self.study)
+        self.terminal.say("Reading the cohort")
+        self.corpora = lay_out_corpora(self.study, self.arms, self.work)
+
+    @cached_property
+    def cluster(self) -> "Cluster":
+        from fairscale_ray.sweep.cluster import connect
+
+        for model in {candidate.model for arm in self.arms for candidate in arm.candidates}:
+            fetch_start(model, self.study.data.shape, self.work)
+        present = (corpus.cohort.rows.query("stamp != ''")["path"] for corpus in self.corpora.values())
+        return self.stack.enter_context(connect(self.work, [path for paths in present for path in paths[:1]]))
+
+    @cached_property
+    def layout(self) -> Layout:
+        return lay_out(self.study.train, self.cluster.nodes(), count_trials(self.study, self.arms))
+
+    @cached_property
+    def planner(self) -> Planner:
+        if not all(corpus.read_receipts() and not corpus.unreadable for corpus in self.corpora.values()):
+            self._build_shards()
+        self._account_for_unreadable()
+        return Planner(
+            self.study, {name: without_unreadable(corpus) for name, corpus in self.corpora.items()}, self.work
+        )
+
+    def run(
+        self, check: Callable[[Sequence[Entry]], None], watch: Callable[[Entry, History], None]
+    ) -> list[Entry]:
+        """Every entry, finished or in `failures`. `check` may refuse them first; `watch` follows their curves."""
+        planner, seeds = self.planner, self.study.seeds
+
+        def entries_of(arm: Arm, choose: Callable[[Arm, int | None], Candidate | None]) -> list[Entry]:
+            chosen = {fold: choose(arm, fold) for fold in planner.folds}
+            return [
+                planner.entry(arm, pick, seed, fold)
+                for seed in seeds
+                for fold, pick in chosen.items()
+                if pick
+            ]
+
+        plain = {
+            arm: entries_of(arm, lambda arm, _: arm.candidates[0])
+            for arm in self.arms
+            if len(arm.candidates) == 1
+        }
+        check([entry for entries in plain.values() for entry in entries])
+        entries = [entry for arm in self.arms for entry in plain.get(arm) or entries_of(arm, self._search)]
+        check(entries)
+        self._train(entries, "Training", watch)
+        for entry in entries:
+            if entry.finish.missing():
+                self.failures.setdefault(entry.title, "It was interrupted. Run the same command again.")
+        return entries
+
+    def _build_shards(self) -> None:
+        from fairscale_ray.feed.ray_data import build_shards
+
+        if self.shards_checked:
+            return
+        self.terminal.say(f"Trials: {self.layout}")  # refuses what cannot fit before any decoding
+        for name, corpus in self.corpora.items():
+            with self.terminal.progress(
+                f"Preparing {len(corpus.cohort.rows):,} {name} images".replace("  ", " "),
+                len(corpus.cohort.rows),
+            ) as update:
+                done = 0
+                for count in build_shards(corpus.jobs, list(corpus.shards), corpus.folder):
+                    update(done := done + count)
+            if not corpus.read_receipts():
+                raise RunError(
+                    f"Shards that the workers wrote are not in {corpus.folder}. Is that folder shared?"
+                )
+        self.shards_checked = True
+
+    def _account_for_unreadable(self) -> None:
+        problems = pd.concat([corpus.problems() for corpus in self.corpora.values()])
+        listing = self.out / "unreadable.csv"
+        if problems.empty:
+            listing.remove()
+            return
+        write_csv(problems, listing)
+        for name, data in {INTERNAL: self.study.data, **self.study.external}.items():
+            if len(own := self.corpora[name].problems()) and not data.skip_unreadable:
+                setting = f"external.{name}" if name else "data"
+                raise InputError(
+                    f"{len(own):,} image(s) are missing or unreadable: {some(own['image'])}.\nThe first: "
+                    f"{own['problem'].iloc[0]}\n{listing} lists them all. Mend them, or set "
+                    f"{setting}.skip_unreadable to true to leave them out and count them by group."
+                )
+        self.terminal.say(
+            f"Leaving out {len(problems):,} missing or unreadable image(s), listed in {listing}"
+        )
+
+    def decided(self, arm: Arm, fold: int | None, planner: Planner) -> Candidate | None:
+        """The arm's one candidate, or the winner of its finished search."""
+        if len(arm.candidates) == 1:
+            return arm.candidates[0]
+        record = self._contest(arm, fold, planner)[1]
+        return (
+            arm.candidates[pd.DataFrame(record.read_json())["picked"].argmax()] if record.exists() else None
+        )
+
+    def _contest(self, arm: Arm, fold: int | None, planner: Planner) -> tuple[list[Entry], Place]:
+        """A search's candidates with the first seed, and the file that records its outcome."""
+        study = self.study
+        entries = [planner.entry(arm, candidate, study.seeds[0], fold) for candidate in arm.candidates]
+        rule = [study.select.model_dump(), study.primary, study.audit.primary.metric, arm.stop_early]
+        key = fingerprint([entry.finish.folder.name for entry in entries], rule)
+        return entries, self.work / "searches" / f"{key}.json"
+
+    def _search(self, arm: Arm, fold: int | None) -> Candidate | None:
+        """Each fold searches on its own validation patients, since another fold's are tested in this one."""
+        entries, record = self._contest(arm, fold, self.planner)
+        if record.exists():
+            rows: list[dict[str, Any]] = record.read_json()
+        else:
+            before = len(self.failures)
+            self._train(entries, f"Searching {arm.name}", lambda *_: None, searching=True)
+            done = {str(index): [entry] for index, entry in enumerate(entries) if not entry.finish.missing()}
+            if not done:
+                return None
+            scores = validation_table(done, self.planner).set_index("name").to_dict("index")
+            rows = [scores.get(str(index), {"picked": False}) for index in range(len(entries))]
+            if len(self.failures) == before:  # otherwise a rerun tries the failed candidates again
+                record.write_json(rows)
+        table = pd.DataFrame(rows)
+        table.insert(0, "candidate", [_describe(candidate) for candidate in arm.candidates])
+        table.insert(0, "method", arm.name if fold is None else f"{arm.name}, fold {fold}")
+        self.searches.append(table)
+        return arm.candidates[table["picked"].argmax()]
+
+    def _train(
+        self,
+        entries: Iterable[Entry],
+        title: str,
+        watch: Callable[[Entry, History], None],
+        searching: bool = False,
+    ) -> None:
+        by_trial: dict[Place, list[Entry]] = {}
+        for entry in entries:
+            if entry.finish.missing():
+                by_trial.setdefault(entry.finish.trial.folder, []).append(entry)
+        if not (trials := list(by_trial.values())):
+            return
+        from fairscale_ray.sweep.trainable import Work
+        from fairscale_ray.sweep.tuning import run_trials, serve
+
+        self._build_shards()
+        needed = {
+            images.shards for trial in trials for entry in trial for images in entry.finish.targets.values()
+        }
+        size = sum(corpus.bytes for corpus in self.corpora.values())
+        self.served |= serve(needed - self.served.keys(), size, self.study.feed, self.cluster)
+        finishes = [[entry.finish for entry in trial] for trial in trials]
+        work = Work(
+            finishes,
+            self.served,
+            self.layout,
+            self.cluster.scratch,
+            searching and trials[0][0].arm.stop_early,
+        )
+        shares = [0.0] * len(trials)
+        with self.terminal.progress(f"{title}, {len(trials)} trial(s)", len(trials)) as update:
+
+            def follow(index: int, share: float, history: History) -> None:
+                shares[index] = share
+                update(sum(shares))
+                for entry in trials[index]:
+                    watch(entry, history)
+
+            failed = run_trials(work, self.cluster, follow)
+        for index, reason in failed.items():
+            for entry in trials[index]:
+                self.failures[
+                    f"{entry.title}, {_describe(entry.candidate)}" if searching else entry.title
+                ] = reason
+
+
+def _describe(candidate: Candidate) -> str:
+    values = {
+        key: f"{value:.3g}" if isinstance(value, float) else value for key, value in candidate.choice.items()
+    }
+    return ", ".join(f"{key}={value}" for key, value in values.items())

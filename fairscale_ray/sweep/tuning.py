@@ -1,0 +1,98 @@
+"""Running the unfinished trials with Ray Tune."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ray import tune
+from ray.tune.experiment import Trial as TuneTrial
+from ray.tune.schedulers import ASHAScheduler
+
+from fairscale_ray.errors import RunError
+from fairscale_ray.feed.ray_data import ResidentShards, StreamedShards
+from fairscale_ray.feed.settings import FeedSettings
+from fairscale_ray.feed.shards import Shards
+from fairscale_ray.sweep.cluster import Cluster
+from fairscale_ray.sweep.trainable import Work, explain_failure, many_workers, one_worker
+from fairscale_ray.training.loop import History
+
+RETRIES = 3
+SECONDS_WITHOUT_ROOM = 600
+Watch = Callable[[int, float, History], None]
+
+
+def serve(
+    needed: Iterable[Shards], size: int, settings: FeedSettings, cluster: Cluster
+) -> dict[Shards, Shards]:
+    """Every node that trains ends up with a copy of resident shards, so they must fit the smallest."""
+    room = min((node.get("object_store_memory", 0) for node in cluster.nodes() if node.get("CPU")), default=0)
+    resident = settings.mode == "materialise" or (settings.mode == "auto" and size <= room / 2)
+    return {
+        shards: ResidentShards.of(shards) if resident else StreamedShards(**vars(shards)) for shards in needed
+    }
+
+
+class _Watcher(tune.Callback):
+    def __init__(self, work: Work, cluster: Cluster, watch: Watch, may_grow: bool) -> None:
+        self.work, self.cluster, self.watch, self.may_grow = work, cluster, watch, may_grow
+        self.looked = self.had_room = time.monotonic()
+
+    def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
+        if (now := time.monotonic()) - self.looked < 1:
+            return
+        self.looked, layout = now, self.work.layout
+        for index in (trial.config["trial"] for trial in trials if trial.status == TuneTrial.RUNNING):
+            if (file := self.work.trials[index][0].trial.progress_file).exists():
+                progress = file.read_json()
+                self.watch(index, 0.95 * progress["done"], progress["history"])
+        if self.may_grow or layout.places(self.cluster.nodes()) >= layout.workers:
+            self.had_room = now
+        elif now - self.had_room > SECONDS_WITHOUT_ROOM:
+            raise RunError(
+                "The cluster has lost the room for a trial. Add nodes and run the same command again."
+            )
+
+    def on_trial_complete(
+        self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any
+    ) -> None:
+        self.watch(trial.config["trial"], 1.0, [])
+
+    on_trial_error = on_trial_complete
+
+
+def run_trials(work: Work, cluster: Cluster, watch: Watch) -> dict[int, str]:
+    """Returns why each failed trial failed. `watch` gets a trial's index, share done and history."""
+    layout, settings = work.layout, work.trials[0][0].trial.settings
+    scheduler = None
+    if work.report_epochs:
+        epochs = max(finishes[0].trial.settings.epochs for finishes in work.trials)
+        mode = "min" if settings.monitor == "loss" else "max"
+        scheduler = ASHAScheduler("epoch", settings.monitor, mode, 1000 * epochs, max(1, epochs // 4), 2)
+    direct = layout.workers == 1
+    # Train reserves a DDP trial's workers itself; the trial only waits for them, on the node that lasts.
+    resources: dict[str, float] = layout.per_worker if direct else {"node:__internal_head__": 0.001}
+    trainable = tune.with_parameters(one_worker if direct else many_workers, work=work)
+    results = tune.Tuner(
+        tune.with_resources(trainable, resources),
+        param_space={"trial": tune.grid_search(range(len(work.trials)))},
+        tune_config=tune.TuneConfig(
+            max_concurrent_trials=layout.concurrent, reuse_actors=direct or not scheduler, scheduler=scheduler
+        ),
+        run_config=tune.RunConfig(
+            name=f"tune-{uuid.uuid4().hex}",
+            storage_path=work.scratch.path,
+            storage_filesystem=work.scratch.filesystem,
+            failure_config=tune.FailureConfig(max_failures=RETRIES),
+            callbacks=[_Watcher(work, cluster, watch, settings.autoscale)],
+            verbose=0,
+        ),
+    ).fit()
+    reasons: Sequence[tuple[int, Any]] = [
+        (
+            result.config["trial"],
+            explain_failure(result.error) if result.error else result.metrics.get("failure"),
+        )
+        for result in results
+    ]
+    return {index: reason for index, reason in reasons if reason}
