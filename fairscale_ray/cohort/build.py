@@ -119,9 +119,9 @@ def _rows(
 def _split(cohort: Cohort, records: Records, folder: Folder, settings: DataSettings) -> np.ndarray:
     split = settings.split
     if split.test_patients:
-        listed = as_text(read_table(folder.at(split.test_patients), ["patient"])["patient"]).dropna()
-        listed = listed if settings.format in ("table", "phantom") else ids(listed)
-        if not listed.isin(records.patient).any():
+        listed = ids(read_table(folder.at(split.test_patients), ["patient"])["patient"]).dropna()
+        listed = records.patient[ids(records.patient).isin(listed)]
+        if listed.empty:
             raise InputError(
                 f"No patient in {split.test_patients} is in the dataset, whose ids look like "
                 f"{records.patient.iloc[0]!r}. Check data.split.test_patients."

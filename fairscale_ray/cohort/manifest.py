@@ -12,7 +12,7 @@ from fairscale_ray.groups import group_order
 SPLITS = ("train", "validation", "test")
 THINNED = "thinned"
 LISTED = "listed in the dataset"
-NOT_STATED = "(not stated)"
+NOT_STATED = "missing"
 AGE_YEARS = "age_years"  # a column of `rows` when the dataset gives ages as numbers
 
 

@@ -29,6 +29,7 @@ def find_masks(
     if records.mask is not None:
         listed = records.mask.dropna().str.split(MASK_SEPARATOR).explode().astype("str").str.strip()
         found = folder.locate(listed.reset_index(drop=True), 0, folder.images()).set_axis(listed.index)
+        found = found.drop(index=found.index[found["stamp"] == ""])
         if found.index.has_duplicates:
             found = found.groupby(level=0).agg(MASK_SEPARATOR.join)
         return found.rename(columns={"path": "mask"}).reindex(images.index)

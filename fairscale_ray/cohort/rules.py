@@ -9,7 +9,7 @@ from fairscale_ray.cohort.readers.records import Records
 from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.errors import InputError, suggest
 from fairscale_ray.groups import assign_groups, attribute_name, group_order, source_columns
-from fairscale_ray.tables import as_numbers, find_column
+from fairscale_ray.tables import find_column
 
 RECORD = "\0record"  # a working column: each row's position in the reader's records
 
@@ -24,8 +24,9 @@ def ages(records: Records) -> pd.Series:
     """In years; NaN where the dataset gives none, or a band such as `40-59`."""
     if (age := find_column(records.table, "age")) is None:
         return pd.Series(np.nan, records.table.index)
-    cells = records.table[age]
-    return as_numbers(cells.where(cells.astype("str").str.fullmatch(r"-?\d+(?:[.,]\d+)?")))
+    return pd.to_numeric(records.table[age].astype("str").str.replace(",", "."), errors="coerce").astype(
+        float
+    )
 
 
 def exclusions(records: Records, settings: DataSettings, masks: pd.DataFrame | None) -> dict[str, pd.Series]:

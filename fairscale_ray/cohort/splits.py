@@ -18,10 +18,9 @@ _SPELLINGS = {
 
 def fold_splits(cohort: Cohort, settings: DataSettings) -> list[np.ndarray]:
     """Per fold, each row's split: train, validation, test or thinned."""
-    if settings.split.folds:
-        folds = _folds(cohort, settings.split)
-    else:
-        folds = [cohort.rows["split"].to_numpy(object)]
+    folds = (
+        _folds(cohort, settings.split) if settings.split.folds else [cohort.rows["split"].to_numpy(object)]
+    )
     return [_thinned(cohort, split, settings) for split in folds]
 
 

@@ -58,7 +58,7 @@ class Initialised:
 def init(
     data: str | os.PathLike[str], recipe: str | None = None, out: str | os.PathLike[str] = "study.yaml"
 ) -> Initialised:
-    """Write a study file for the dataset in `data`: a sound default, or a copy of `recipe` that points at it."""
+    """Write a study file for the dataset in `data`: a sound default, or `recipe` pointed at it."""
     target, folder = Place.of(out), Folder(Place.of(data))
     if target.exists():
         raise InputError(f"{target} already exists. Remove it, or name another file with --out.")
@@ -68,8 +68,7 @@ def init(
         raise InputError(f"{folder.root} holds no images and no known table. Check the path.")
     missing = [(table.name, table.needed_for or "every study", table.source) for table in found.missing]
     notes = [
-        f"{name} is missing. It is needed for {use}, and comes from {source}."
-        for name, use, source in missing
+        f"{name}, needed for {use}, is missing. It comes from {source}." for name, use, source in missing
     ]
     if not found.images:
         notes.append("No image was found: JPEG, PNG, DICOM (.dcm) or NIfTI.")
@@ -115,7 +114,8 @@ def _fresh(folder: Folder, found: Recognised) -> tuple[str, list[str]]:
 def _from_recipe(text: str, folder: Folder, found: Recognised) -> tuple[str, list[str]]:
     """Only the root's own characters change, so that the recipe keeps its comments."""
     recipe, notes = yaml.safe_load(text), []
-    data = next(value for key, value in yaml.compose(text).value if key.value == "data")
+    document: Any = yaml.compose(text)
+    data = next(value for key, value in document.value if key.value == "data")
     root = next((value for key, value in data.value if key.value == "root"), None)
     if root is None:
         raise InputError("This recipe draws its own phantom cohort and takes no data. Choose another.")

@@ -39,14 +39,16 @@ def load_views(path: str, mask: str | None, views: Sequence[Preprocessing]) -> l
 def preprocess(pixels: np.ndarray, mask: np.ndarray | None, view: Preprocessing) -> np.ndarray:
     """One view of an 8-bit X-ray. The mask spans the same field, at any size."""
     if mask is not None and view.lungs == "crop":
-        pixels = crop_to_mask(pixels, mask.astype(np.uint8), view.crop_margin)
+        pixels = crop_to_mask(pixels, (mask > 0).view(np.uint8), view.crop_margin)
     pixels = _resize(pixels, view.shape)
     if view.clahe:
         pixels = cv2.createCLAHE(view.clahe, (view.clahe_grid, view.clahe_grid)).apply(pixels)
     elif view.equalize:
         pixels = cv2.equalizeHist(pixels)
     if mask is not None and view.lungs == "mask":
-        pixels *= widened(mask.astype(np.uint8), view.mask_margin, view.shape)
+        if not mask.any():
+            raise UnreadableImage("its mask: it is empty, so masking would leave nothing")
+        pixels *= widened((mask > 0).view(np.uint8), view.mask_margin, view.shape)
     return pixels
 
 

@@ -26,11 +26,11 @@ def inspection_sections(found: Inspection) -> list[Section]:
 
 def cautions(found: Inspection) -> list[str]:
     """What to know before spending the compute."""
+    labels = found.small_groups.groupby(["problem", "attribute", "group"], sort=False)["label"].agg(tuple)
+    alike = labels.reset_index().groupby(["problem", "attribute", "label"], sort=False)["group"]
     sentences = [
-        f"{attribute} {group}, for {listed(rows['label'], 4)}: {problem}."
-        for (attribute, group, problem), rows in found.small_groups.groupby(
-            ["attribute", "group", "problem"], sort=False
-        )
+        f"{listed(names, 4)}, for {attribute} {listed(groups, 6)}: {problem}."
+        for (problem, attribute, names), groups in alike
     ]
     tests, settings = found.dependence["permutation_p"].count(), found.settings
     if tests / (settings.shuffles + 1) > settings.level:
@@ -64,7 +64,7 @@ def _labels(found: Inspection) -> list[Block]:
         )
         plotted = rows[(rows["split"] != "all") & _shown(rows)]
         if 0 < plotted["group"].nunique() <= MOST_PLOTTED_GROUPS:
-            caption = f"Prevalence by {attribute} in each split. Cells under {FEWEST_PATIENTS} patients are left out."
+            caption = f"Prevalence by {attribute} in each split. Small cells are left out."
             blocks.append(Figure(figures.prevalence_figure(plotted), caption))
     if len(ages := found.age_by_label[found.age_by_label["patients"] >= FEWEST_PATIENTS]):
         blocks.append(
@@ -116,7 +116,9 @@ def _p(value: float, level: float) -> Cell:
 
 def _dependence(found: Inspection) -> list[Block]:
     tests, level = found.dependence, found.settings.level
-    tied = tests[(tests["dependent"] | tests["dependent_in_training"]).fillna(False)]
+    tied = tests[(tests.filter(like="_adjusted") <= level).any(axis=1)]
+    tested = found.prevalence.query("split == 'test' and attribute == 'all'")
+    auroc = tests["auroc"].where(tests["label"].isin(tested["label"][_shown(tested)]))
     if len(tied):
         pairs = listed([f"{row.label} on {row.attribute}" for row in tied.itertuples()], 8)
         finding = Callout(
@@ -133,7 +135,7 @@ def _dependence(found: Inspection) -> list[Block]:
             "χ², all images": tests["chi_square"],
             "χ² p, all splits": [_p(value, level) for value in tests["chi_square_p_adjusted"]],
             "χ² p, training": [_p(value, level) for value in tests["training_p_adjusted"]],
-            "Test AUROC from the group": [fixed(value, 3) for value in tests["auroc"]],
+            "Test AUROC from the group": [fixed(value, 3) for value in auroc],
             "Permutation p": [_p(value, level) for value in tests["permutation_p_adjusted"]],
         }
     )

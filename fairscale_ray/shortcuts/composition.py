@@ -89,7 +89,7 @@ def small_groups(counts: pd.DataFrame, margin: float | None = None) -> pd.DataFr
             sizes = np.array([fewest[index], fewest.drop(index).max()], float).clip(1)
             half_width = z * np.sqrt(TYPICAL_RATE * (1 - TYPICAL_RATE) * (1 / sizes).sum())
             if fewest[index] < FEWEST_PATIENTS:
-                problem = f"fewer than {FEWEST_PATIENTS} positive or negative test patients: no verdict"
+                problem = f"fewer than {FEWEST_PATIENTS} positive or negative test patients, so no verdict"
             elif len(groups) < 2:
                 problem = "no other group to compare with"
             elif margin and half_width > margin:

@@ -44,7 +44,7 @@ def inspect_cohort(
     settings: InspectSettings,
     margin: float | None = None,
 ) -> Inspection:
-    """Under cross-validation the first fold is analysed, but every tested patient counts towards a verdict."""
+    """Of several folds the first is analysed, but every tested patient counts towards a verdict."""
     split, view = splits[0], Preprocessing(shape=data.shape, equalize=data.equalize)
     counts = composition.prevalence(cohort, split)
     ever_tested = np.where((np.array(splits) == "test").any(axis=0), "test", split)

@@ -9,7 +9,7 @@ class InspectSettings(Settings):
     shuffles: int = Field(100_000, ge=99, le=10_000_000)
     """How often the permutation test shuffles the test patients' groups."""
     level: float = Field(0.001, gt=0, lt=1)
-    """The chance of calling any label and attribute dependent when none is."""
+    """Each test's chance of calling any label and attribute dependent when none is."""
     images_per_class: int = Field(100, ge=0, le=2000)
     """Training patients behind each mean, deviation and eigen-image. Below 10, none is drawn."""
     explained_variance: float = Field(0.4, gt=0, le=1)

@@ -175,11 +175,12 @@ def test_paths_as_people_write_them(tmp_path):
     assert all(Path(path).exists() for path in rows["path"])
 
 
-def test_masks_from_a_column_or_a_folder_and_their_stamps(tmp_path):
+@pytest.mark.parametrize("blank", [None, "lungs/gone.png"])
+def test_masks_from_a_column_or_a_folder_and_their_stamps(blank, tmp_path):
     table = manifest(12)
     table["mask"] = table["path"].str.replace("scans/", "lungs/").str.replace(".png", "_mask.png")
     touch(tmp_path, *table["path"], *table["mask"][1:])
-    table.loc[0, "mask"] = None
+    table.loc[0, "mask"] = blank
     by_column = build(table, tmp_path)[0]
     by_folder = build(
         table.drop(columns="mask"), tmp_path, masks={"folder": "lungs", "names": "{name}_mask"}
@@ -197,6 +198,7 @@ def test_masks_from_a_column_or_a_folder_and_their_stamps(tmp_path):
         (lambda table: pd.concat([table, table[:1].assign(path="./scans/0000.png")]), {}, "listed twice"),
         (lambda table: table.replace("p3", None), {}, "no patient in row"),
         (lambda table: table.drop(columns="patient"), {}, "data.columns.patient"),
+        (lambda table: table.replace({"p3": "007", "p4": "7.0"}), {}, "differ only in spelling"),
         (lambda table: table.assign(sick="maybe"), {}, "'maybe' is not a label"),
         (lambda table: table.assign(split="later"), {}, "not later"),
         (lambda table: table.assign(split="train"), {}, "left for test"),

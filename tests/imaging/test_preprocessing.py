@@ -54,7 +54,7 @@ def test_equalisation_maps_a_level_to_its_rank():
 
 def test_masking_keeps_what_lies_within_60_px_of_the_lungs():
     distance = ndimage.distance_transform_edt(MASK == 0)[2::4, 2::4]
-    masked = preprocess(np.full_like(IMAGE, 200), MASK > 0, Preprocessing(shape=(256, 256), lungs="mask"))
+    masked = preprocess(np.full_like(IMAGE, 200), MASK, Preprocessing(shape=(256, 256), lungs="mask"))
     assert (masked[distance < 58] == 200).all()
     assert (masked[distance > 62] == 0).all()
 

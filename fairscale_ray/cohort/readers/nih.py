@@ -59,5 +59,5 @@ def _findings(cells: pd.Series, source: str) -> pd.DataFrame:
 def _years(ages: pd.Series) -> pd.Series:
     """Kaggle's copy has `060Y`, `013M` and `001D`. Impossible ages stay, for the cohort rule to count."""
     ages = as_text(ages)
-    per_year = ages.str[-1].map({"M": 12, "W": 52, "D": 365}).fillna(1)
+    per_year = ages.str[-1].map({"M": 12, "W": 52, "D": 365}).astype(float).fillna(1)
     return as_numbers(ages.str.rstrip("YMWD")) / per_year
