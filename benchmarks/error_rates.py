@@ -174,7 +174,7 @@ def _unfair_models(cohort: Cohort, noise: np.ndarray, events: Events) -> None:
 
 @np.errstate(divide="ignore", invalid="ignore")
 def simulate(setting: Setting, runs: int, seed: int = 0) -> dict[str, float]:
-    """Each rate at its worst over groups and metrics, among those that could be judged in half of the runs."""
+    """Each rate at its worst over groups and metrics, among those large enough in half of the runs."""
     random, events = np.random.default_rng(seed), defaultdict(list)
     for _ in range(runs):
         cohort = Cohort(setting, random)

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ import pyarrow.csv
 from fairscale_ray.errors import InputError, suggest
 from fairscale_ray.storage import Place
 
-Source = str | os.PathLike[str] | Place | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | Place | pd.DataFrame
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "–", "—", "?", "."})
 _LABEL_WORDS = dict.fromkeys(("yes", "y", "true", "t", "positive", "pos"), "1") | dict.fromkeys(
@@ -38,7 +39,7 @@ def read_table(source: Source, expect: Sequence[str] = ()) -> pd.DataFrame:
     else:
         place = Place.of(source)
         name, frame = place.name, _read_file(place, expect)
-    renamed = {}
+    renamed: dict[str, str] = {}
     for wanted in expect:
         found = find_column(frame, wanted)
         if found is None or renamed.setdefault(found, wanted) != wanted:
@@ -91,7 +92,7 @@ def as_labels(column: pd.Series) -> pd.Series:
 
 
 def write_csv(frame: pd.DataFrame, place: Place) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `read_table` removes."""
+    """Text that a spreadsheet would run as a formula gets an apostrophe, which `read_table` removes."""
     safe = frame.rename(columns=_defused)
     for position, (_, column) in enumerate(frame.items()):
         if not pd.api.types.is_numeric_dtype(column):

@@ -11,7 +11,8 @@ import numpy as np
 from numba import njit
 
 BINS = 10
-# The sums that a sweep returns. The first eight tally rows by outcome: 4·label + 2·called + called if matched.
+# The sums that a sweep returns. The first eight tally rows by outcome:
+# 4 × label + 2 × called positive + called positive at the matched threshold.
 NO_RESULT, NEGATIVES, POSITIVES, DISCORDANT, PRECISIONS, LOSS, SQUARES, RESIDUALS = range(8, 16)
 _SUMS = RESIDUALS + BINS
 _TIED_POSITIVES, _NEGATIVES_ABOVE = _SUMS, _SUMS + 1

@@ -30,7 +30,7 @@ def audit_scores(
     settings: AuditSettings,
     split: str = "test",
 ) -> Audit:
-    """`cohort` has `patient`, each label as 0, 1 or NaN, each attribute as group names, and any `adjust_for`."""
+    """`cohort` has `patient`, labels as 0, 1 or NaN, attributes as group names, and any `adjust_for`."""
     settings = complete_settings(settings, labels, attributes, [model.method for model in models])
     population = Population.of(cohort, labels, attributes, settings.adjust_for)
     by_method: dict[str, list[Scored]] = {str(settings.reference): []}
@@ -137,7 +137,7 @@ class _Tables:
         ]
 
     def _overall_verdict(self, estimates: Estimates, margin: float) -> str:
-        """Any one check can fail a model, so failing is corrected for their number. Passing needs them all."""
+        """One check can fail a model, so failing is corrected for their number. Passing needs them all."""
         labels, groupings = self.population.labels, rows.compared(self.population)
         judged = estimates.only(list(self.settings.verdict_metrics))
         applies = np.array(

@@ -49,7 +49,7 @@ def verdicts(
 
 
 def growth_to_settle(each: Estimates, margin: float) -> np.ndarray:
-    """How many times larger a cohort with the same estimates must be for a verdict; NaN past `MOST_GROWTH`."""
+    """How many times larger a cohort with these estimates must be for a verdict; NaN past `MOST_GROWTH`."""
     too_little = np.ones((*each.value.shape[:2], 1))
     enough = too_little * MOST_GROWTH
     for _ in range(10):
@@ -68,7 +68,7 @@ def describe_gaps(each: Estimates, names: list[str], margin: float | None) -> Co
     median = np.ma.median(np.ma.masked_invalid(value), -1, keepdims=True).filled(np.nan)
     pairwise = np.nansum(np.abs(value[..., :, None] - value[..., None, :]), (-2, -1)) / (count * (count - 1))
     by_chance = each.noise + np.where(eligible, each.slack[..., 0], np.nan).astype(np.float32)[..., None]
-    # Where neither direction is better, the worst group is the one furthest from 0 or, for a rate, the lowest.
+    # Where neither direction is better, the worst group is the furthest from 0 or, for a rate, the lowest.
     better = each.trait("better")
     merit = np.where(each.trait("lowest") < 0, -np.abs(value), value * np.where(better, better, 1))
     columns = {

@@ -101,8 +101,8 @@ def _second_table(
         name = next(name for name in needed if not _has(table, [name]))
         if name in layout.scores:
             raise InputError(
-                f"Column {name!r} cannot be both score and label. Name the score column with --score, or give "
-                "the table that holds the labels with --demographics."
+                f"Column {name!r} cannot be both score and label. Name the score column with --score, or "
+                "give the table that holds the labels with --demographics."
             )
         raise InputError(
             f"The table has no column {name!r}. {suggest(name, table.columns)} "
@@ -116,6 +116,6 @@ def _second_table(
         if our_column and their_column:
             return as_text(table[our_column]), as_text(second[their_column]), second
     raise InputError(
-        f"The two tables do not both have {' or '.join(map(repr, keys))}. Name the column that they share with "
-        "--on, or with --on FIRST=SECOND if its names differ."
+        f"The two tables do not both have {' or '.join(map(repr, keys))}. Name the column that they share "
+        "with --on, or with --on FIRST=SECOND if its names differ."
     )

@@ -17,8 +17,8 @@ def join(ids: pd.Series, other_ids: pd.Series, other: pd.DataFrame) -> tuple[pd.
     unpadded = ids[~matched].dropna().str.lstrip("0")
     if (padded := unpadded.isin(other_ids[~used].dropna().str.lstrip("0"))).any():
         raise InputError(
-            f"{padded.sum():,} ids in {ids.name!r}, such as {ids[padded.idxmax()]!r}, match the second table only "
-            "without their leading zeros. Save the id column as text in both tables."
+            f"{padded.sum():,} ids in {ids.name!r}, such as {ids[padded.idxmax()]!r}, match the second "
+            "table only without their leading zeros. Save the id column as text in both tables."
         )
     if not matched.any():
         first, second = (next(iter(column.dropna()), None) for column in (ids, other_ids))

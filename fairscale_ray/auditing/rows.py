@@ -14,9 +14,20 @@ from fairscale_ray.auditing.metrics import ADJUSTED, ALL, ALPHA, GAP, MACRO, MAT
 from fairscale_ray.auditing.population import Grouping, Population
 from fairscale_ray.auditing.settings import Primary
 
-METRIC_COLUMNS = ["method", "seed", "split", "label", "attribute", "group", "metric", "estimate", "low", "high", "images", "patients", "positives", "note", "patients_used"]
-GAP_COLUMNS = ["method", "seed", "split", "label", "attribute", "metric", "gap", "low", "high", "noise_floor", "verdict", "median_distance", "mean_pairwise", "worst_group", "worst", "best_group", "best", "more_positive_patients", "note"]
-COMPARISON_COLUMNS = ["method", "reference", "split", "label", "attribute", "group", "metric", "change", "low", "high", "finding", "primary", "before", "after", "effect", "levelling_down", "seeds", "patients_used", "note"]
+METRIC_COLUMNS = [
+    "method", "seed", "split", "label", "attribute", "group", "metric", "estimate", "low", "high",
+    "images", "patients", "positives", "note", "patients_used",
+]  # fmt: skip
+GAP_COLUMNS = [
+    "method", "seed", "split", "label", "attribute", "metric", "gap", "low", "high", "noise_floor",
+    "verdict", "median_distance", "mean_pairwise", "worst_group", "worst", "best_group", "best",
+    "more_positive_patients", "note",
+]  # fmt: skip
+COMPARISON_COLUMNS = [
+    "method", "reference", "split", "label", "attribute", "group", "metric", "change", "low", "high",
+    "finding", "primary", "before", "after", "effect", "levelling_down", "seeds", "patients_used",
+    "note",
+]  # fmt: skip
 
 
 def compared(population: Population) -> list[Grouping]:

@@ -30,7 +30,7 @@ class AuditSettings(Settings):
     verdict_metrics: tuple[JudgedMetric, ...] = Field(("tpr", "fpr", "auroc"), min_length=1)
     """The metrics whose gaps make up the overall verdict."""
     adjust_for: tuple[str, ...] = ()
-    """Columns, such as `age` or `view`, to standardise groups by. Standardised gaps appear beside raw ones."""
+    """Columns, such as `age` or `view`, to standardise groups by. Their gaps appear beside the raw ones."""
     primary: Primary = Primary()
     """The label, attribute and metric of the claim that is corrected across methods."""
     reference: str | None = None

@@ -49,8 +49,8 @@ def audit(
     """
     if (patient is None) != one_row_per_patient:
         raise InputError(
-            "Give either --patient, the column of patient ids, or --one-row-per-patient if no patient has two "
-            "rows. Counting one patient's images as independent makes intervals too narrow."
+            "Give either --patient, the column of patient ids, or --one-row-per-patient if no patient has "
+            "two rows. Counting one patient's images as independent makes intervals too narrow."
         )
     labels, scores = _paired(_listed(label), _listed(score))
     groups, adjusters = _listed(group), _listed(adjust_for)
@@ -114,8 +114,8 @@ def _paired(labels: list[str], scores: list[str]) -> tuple[list[str], list[str]]
     distinct, scores = list(dict.fromkeys(labels)), scores or labels
     if not labels or len(set(scores)) < len(scores) or len(distinct) not in (1, len(scores)):
         raise InputError(
-            f"{len(labels)} labels and {len(scores)} scores do not pair up. Give each label its own score column, "
-            "or one label and several scores to compare models."
+            f"{len(labels)} labels and {len(scores)} scores do not pair up. Give each label its own score "
+            "column, or one label and several scores to compare models."
         )
     return distinct, scores
 
@@ -134,8 +134,8 @@ def _given_thresholds(given: float | Sequence[float] | None, layout: Layout, row
         meant_as_probability = 0 < threshold < 1 and low >= 0 and high > 20
         if meant_as_probability or not low <= threshold <= high:
             raise InputError(
-                f"The scores in {name!r} run from {np.nanmin(scores):g} to {np.nanmax(scores):g}, so a threshold "
-                f"of {threshold:g} looks to be on another scale. Give both on the same one."
+                f"The scores in {name!r} run from {np.nanmin(scores):g} to {np.nanmax(scores):g}, so a "
+                f"threshold of {threshold:g} looks to be on another scale. Give both on the same one."
             )
     return thresholds
 

@@ -10,11 +10,11 @@ from fairscale_ray.report import summaries
 from fairscale_ray.report.comparing import cohorts_compared, methods_compared
 from fairscale_ray.report.computed import how_computed
 from fairscale_ray.report.curves import Panel, curves
-from fairscale_ray.report.findings import featured, findings
+from fairscale_ray.report.findings import findings
 from fairscale_ray.report.forests import forest
 from fairscale_ray.report.section import Block, Details, Section, Table
 from fairscale_ray.report.style import COLOURS
-from fairscale_ray.report.summaries import gap_cell, gap_name, level_cell, pivot, where
+from fairscale_ray.report.summaries import featured, gap_cell, gap_name, level_cell, pivot, where
 from fairscale_ray.report.wording import fixed, label_name, listed, metric_name
 
 _TABLES = {
@@ -29,11 +29,10 @@ def audit_sections(audits: Sequence[Audit]) -> list[Section]:
     """Findings come first and the method last. The first audit is the main one; the rest are external."""
     main, *external = audits
     sections = [Section("Findings", findings(main))]
-    sections += [Section(f"Findings on {audit.split}", findings(audit)) for audit in external]
     sections += [cohorts_compared(audits), *_evidence(main, every_label=True)]
     for audit in external:
         folded = [Details(part.title, part.blocks) for part in _evidence(audit, every_label=False)]
-        sections.append(Section(f"Evidence on {audit.split}", folded))
+        sections.append(Section(f"External cohort: {audit.split}", [*findings(audit), *folded]))
     return [section for section in [*sections, how_computed(main)] if section.blocks]
 
 
@@ -61,7 +60,8 @@ def _by_group(audit: Audit) -> Section:
     rows = rows.assign(
         band=(rows["attribute"] + ": " + rows["group"]).mask(rows["attribute"] == ALL, "All patients")
     )
-    caption = f"{listed(featured(audit))} on {label_name(label)}, with 95% intervals. A blank row has too few patients."
+    caption = f"{listed(featured(audit))} on {label_name(label)}, with 95% intervals."
+    caption += " A blank row has too few patients."
     blocks: list[Block] = [*forest(rows, "band", "method", caption)]
     for attribute in audit.population.attributes:
         rows = where(table, attribute=attribute)
@@ -100,8 +100,9 @@ def _gaps(audit: Audit) -> Section:
         blocks.append(
             table(
                 pairs,
-                f"Raw gaps beside those left when every group has the same mix of {listed(audit.settings.adjust_for)}. "
-                "Strata that some group lacks are left out. The overall verdict uses the raw gaps.",
+                "Raw gaps beside those left when every group has the same mix of "
+                f"{listed(audit.settings.adjust_for)}. Strata that some group lacks are left out. The "
+                "overall verdict uses the raw gaps.",
             )
         )
     rows_judged = where(rows, metric=audit.settings.verdict_metrics).dropna(subset="gap")
@@ -142,14 +143,14 @@ def _curves(audit: Audit, every_label: bool) -> Section:
                 blocks.append(
                     Details(f"Every label by {grouping.attribute}, for {audit.methods[0]}", figures)
                 )
-    seeds = ", from each method's first seed" * (len(audit.models) > len(audit.methods))
+    seeds = ", from each method's first seed" if len(audit.models) > len(audit.methods) else ""
     opening = f"For {population.labels[label]}{seeds}. Groups with too few patients are not drawn."
     return Section("ROC and calibration", [opening, *blocks] if blocks else [])
 
 
 def _cohort(audit: Audit) -> Section:
     labels, primary = audit.population.labels, audit.settings.primary.label
-    caption = f"Counts that describe fewer than {FEWEST_PATIENTS} patients are hidden. A patient may be in two groups."
+    caption = f"Counts of fewer than {FEWEST_PATIENTS} patients are hidden. A patient may be in two groups."
     first = where(audit.counts, label=primary if primary in labels else labels[0])
     blocks: list[Block] = [Table(summaries.cohort_counts(first), caption, 3)]
     if len(labels) > 1:

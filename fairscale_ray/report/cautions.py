@@ -29,7 +29,7 @@ def _about_patients(audit: Audit) -> Iterator[str]:
     small = cells[cells["patients_used"] < FEWEST_PATIENTS].groupby(["attribute", "group"], sort=False).size()
     if len(small):
         each = (
-            f"{attribute} {group}" + f" ({times} of {len(labels)} labels)" * (len(labels) > 1)
+            f"{attribute} {group}" + (f" ({times} of {len(labels)} labels)" if len(labels) > 1 else "")
             for (attribute, group), times in small.items()
         )
         yield (
@@ -57,11 +57,13 @@ def _about_scores(audit: Audit) -> Iterator[str]:
         ),
         (
             where(whole, metric="auroc").query("high < 0.5"),
-            "The scores for {} rank patients worse than chance. Check that a higher score means a positive label.",
+            "The scores for {} rank patients worse than chance. Check that a higher score means a positive "
+            "label.",
         ),
         (
             rates[(rates["estimate"] == 0) | (rates["estimate"] == 1)],
-            "For {} the threshold gives every image the same answer, so equal rates say nothing about fairness.",
+            "For {} the threshold gives every image the same answer, so equal rates say nothing about "
+            "fairness.",
         ),
     ):
         if len(rows):
@@ -69,13 +71,10 @@ def _about_scores(audit: Audit) -> Iterator[str]:
             if len(audit.methods) > 1 and len(audit.population.labels) > 1:
                 names = names + " under " + rows["method"]
             yield sentence.format(listed(names.unique(), 4))
-    for method, rows in (
-        where(table, metric="no_result_rate").query("estimate > 0").groupby("method", sort=False)
-    ):
+    unanswered = where(table, metric="no_result_rate").query("estimate > 0")
+    for method, rows in unanswered.groupby("method", sort=False):
         overall, most = where(rows, attribute=ALL)["estimate"].max(), rows.loc[rows["estimate"].idxmax()]
-        yield (
-            f"{method} gave no result for {'up to ' * (len(audit.population.labels) > 1)}{overall:.1%} of images"
-            + f", and for {most['estimate']:.1%} in {most['attribute']} {most['group']}"
-            * (most["attribute"] != ALL)
-            + ". Its other metrics describe the rest."
-        )
+        share = f"{'up to ' if len(audit.population.labels) > 1 else ''}{overall:.1%} of images"
+        if most["attribute"] != ALL:
+            share += f", and for {most['estimate']:.1%} in the {most['group']} group by {most['attribute']}"
+        yield f"{method} gave no result for {share}. Its other metrics describe the rest."

@@ -7,7 +7,7 @@ import pandas as pd
 from fairscale_ray.auditing.metrics import ALL, GAP, MACRO
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.report import summaries
-from fairscale_ray.report.findings import COSTS
+from fairscale_ray.report.changes import COSTS
 from fairscale_ray.report.forests import performance_against_gap
 from fairscale_ray.report.section import Block, Cell, Details, Section, Table
 from fairscale_ray.report.summaries import change_cell, gap_cell, gap_name, level_cell, pivot, where
@@ -23,7 +23,8 @@ def methods_compared(audit: Audit) -> Section:
     blocks: list[Block] = []
     for label in dict.fromkeys([str(primary.label), MACRO]):
         caption = f"Performance against gap for {label_name(label)}, with 95% intervals. Top left is best."
-        caption += " The dotted line is the margin." * (margin is not None)
+        if margin is not None:
+            caption += " The dotted line is the margin."
         blocks += performance_against_gap(
             where(auroc, label=label), where(gaps, label=label), audit.methods, margin, caption
         )

@@ -9,18 +9,20 @@ from fairscale_ray.report.section import Details, Points, Section, Table
 
 _TERMS = {
     "TPR": "True positive rate, or sensitivity: the share of true cases that the model reports.",
-    "FPR": "False positive rate: the share of negative cases that the model reports. For No Finding it is the "
-    "underdiagnosis rate: ill patients called healthy.",
+    "FPR": "False positive rate: the share of negative cases that the model reports. For No Finding it is "
+    "the underdiagnosis rate: ill patients called healthy.",
     "AUROC": "The chance that a true case scores above a negative one. 0.5 is guessing and 1 is perfect.",
-    "AUPRC, precision": "The share of reported cases that are true: averaged over thresholds, and at this one.",
-    "ECE": "Calibration error: how far scores are from observed rates, over ten bins of equal size. Noise inflates "
-    "it in small groups; the debiased form removes much of that.",
-    "BCE, Brier score": "The mean logarithmic and squared errors of the scores. Like precision and error rate, "
-    "they differ between groups whenever prevalence does.",
-    "Parity difference, disparate impact": "The gap in the share of images called positive, and the ratio of the "
-    "lowest share to the highest.",
+    "AUPRC, precision": "The share of reported cases that are true: averaged over thresholds, and at this "
+    "one.",
+    "ECE": "Calibration error: how far scores are from observed rates, over ten bins of equal size. Noise "
+    "inflates it in small groups; the debiased form removes much of that.",
+    "BCE, Brier score": "The mean logarithmic and squared errors of the scores. Like precision and error "
+    "rate, they differ between groups whenever prevalence does.",
+    "Parity difference, disparate impact": "The gap in the share of images called positive, and the ratio "
+    "of the lowest share to the highest.",
     "Equalised odds": "The larger of the TPR and FPR gaps.",
-    "Noise floor": "The average gap that a perfectly fair model would show in groups of these sizes. It is not a test.",
+    "Noise floor": "The average gap that a perfectly fair model would show in groups of these sizes. It is "
+    "not a test.",
     "macro": "The plain average over labels.",
 }
 
@@ -28,21 +30,22 @@ _TERMS = {
 def how_computed(audit: Audit) -> Section:
     settings = audit.settings
     steps = [
-        f"Patients, not images, were resampled {settings.resamples:,} times (seed {settings.seed}), so that several "
-        "images of one person do not count as independent evidence.",
-        f"A group enters a gap if the metric rests on at least {FEWEST_PATIENTS} of its patients. A gap's interval "
-        "allows for every pair of groups that could have been the best and the worst.",
+        f"Patients, not images, were resampled {settings.resamples:,} times (seed {settings.seed}), so that "
+        "several images of one person do not count as independent evidence.",
+        f"A group enters a gap if the metric rests on at least {FEWEST_PATIENTS} of its patients. A gap's "
+        "interval allows for every pair of groups that could have been the best and the worst.",
     ]
     if settings.margin is not None:
         steps.append(
-            f"A gap fails if its whole interval is above {settings.margin:g}, and passes if its whole interval is "
-            "below and no group was left out. A model passes if every judged gap passes. It fails if one still "
-            "fails after allowing for the number of gaps (Bonferroni)."
+            f"A gap fails if its whole interval is above {settings.margin:g}, and passes if its whole "
+            "interval is below and no group was left out. A model passes if every judged gap passes. It "
+            "fails if one still fails after allowing for the number of gaps (Bonferroni)."
         )
     if len(audit.methods) > 1:
         steps += [
-            "Methods are compared on the same patients. Each statistic is averaged over seeds, and its interval "
-            "allows for both patients and seeds. “Not shown” means too little evidence, not no change.",
+            "Methods are compared on the same patients. Each statistic is averaged over seeds, and its "
+            "interval allows for both patients and seeds. “Not shown” means too little evidence, not no "
+            "change.",
             "“Matched TPR” moves a method's threshold until its overall TPR on these patients equals that of "
             f"{settings.reference}. It is a check on the comparison, not a threshold to deploy.",
         ]

@@ -51,9 +51,13 @@ def curves(population: Population, grouping: Grouping, wanted: Sequence[Panel]) 
         for panel, each in zip(wanted, rows, strict=True)
         if are_probabilities(panel.model.scores[:, panel.label])
     ]
-    by = f"by {grouping.attribute}" + f" ({len(groups)} largest groups)" * (len(groups) < len(by_size))
+    by = f"by {grouping.attribute}" + (
+        f" ({len(groups)} largest groups)" if len(groups) < len(by_size) else ""
+    )
     about_roc = f"ROC curves {by}. Markers show where the threshold puts each group."
-    about_calibration = f"Calibration {by}. Above the diagonal, scores understate risk." * bool(calibration)
+    about_calibration = (
+        f"Calibration {by}. Above the diagonal, scores understate risk." if calibration else ""
+    )
     parts = [(roc, about_roc), (calibration, about_calibration)]
     if len(wanted) <= 2:
         parts = [(roc + calibration, f"{about_roc} {about_calibration}")]
@@ -102,7 +106,7 @@ def _roc(panel: Axes, rows: _Rows, index: int) -> None:
     classes = (~rows.positive, rows.positive)
     panel.plot(
         *(np.append(0, each.cumsum()[ends] / each.sum()) for each in classes),
-        **series(index) | {"marker": ""},
+        **series(index, marker=""),
     )
     if not np.isnan(rows.threshold).any():
         point = ((rows.score >= rows.threshold)[each].mean() for each in classes)

@@ -35,7 +35,7 @@ def forest(rows: pd.DataFrame, down: str, within: str, caption: str) -> list[Fig
             own = where(rows, metric=metric, **{within: name})
             y = own[down].map(bands.index).to_numpy(float) + 0.8 * ((index + 0.5) / len(names) - 0.5)
             panel.hlines(y, own["low"], own["high"], color=series(index)["color"], linewidth=1.2)
-            panel.plot(own["estimate"], y, **series(index) | {"linestyle": "none"})
+            panel.plot(own["estimate"], y, **series(index, linestyle="none"))
         for band in range(0, len(bands), 2):
             panel.axhspan(band - 0.5, band + 0.5, color=BAND, linewidth=0, zorder=0)
         panel.set(title=metric_name(metric), xlabel=_HINTS[metric], ylim=(len(bands) - 0.5, -0.5), yticks=[])

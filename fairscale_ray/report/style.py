@@ -1,4 +1,4 @@
-"""The look of every figure. Series differ in marker or dash as well as colour, so they survive a grey printer."""
+"""The look of every figure. Series differ in marker and dash as well as colour, for grey printers."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.rcsetup import cycler
 
 INK, MUTED, RULE, BAND = "#1c2733", "#5b6773", "#d9dee3", "#f3f5f7"
 # Okabe and Ito's colour-blind-safe set, with grey in place of a yellow too faint for white paper.
@@ -28,7 +29,7 @@ _SETTINGS: dict[Any, Any] = {
     "text.color": INK,
     "svg.fonttype": "none",
     "svg.hashsalt": "fairscale-ray",
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": MUTED,
@@ -59,13 +60,13 @@ def styled() -> Iterator[None]:
         yield
 
 
-def series(index: int) -> dict[str, Any]:
+def series(index: int, **changes: Any) -> dict[str, Any]:
     """The colour, marker and dash of the index-th group or method, as arguments of `plot`."""
     return {
         "color": COLOURS[index % len(COLOURS)],
         "marker": MARKERS[index % len(MARKERS)],
         "linestyle": DASHES[index % len(DASHES)],
-    }
+    } | changes
 
 
 def shorten(text: str, most: int = 32) -> str:
@@ -96,6 +97,6 @@ def panels(
     axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins | spacing)
     if names:
         no_line = {} if dashes else {"linestyle": "none"}
-        handles = [Line2D([], [], **series(index) | no_line) for index in range(len(names))]
+        handles = [Line2D([], [], **series(index, **no_line)) for index in range(len(names))]
         figure.legend(handles, names, loc="upper left", ncols=min(per_line, len(names)), columnspacing=1.2)
     return figure, axes

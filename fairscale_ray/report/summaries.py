@@ -11,6 +11,13 @@ from fairscale_ray.auditing.result import Audit, headline
 from fairscale_ray.report.section import Cell
 from fairscale_ray.report.wording import TONES, count, digits_for, fixed, heading, interval, metric_name
 
+_FEW_METHODS = 4
+
+
+def featured(audit: Audit) -> list[str]:
+    """The methods to show in full: all of a few, or the reference among many."""
+    return audit.methods if len(audit.methods) <= _FEW_METHODS else audit.methods[:1]
+
 
 def where(table: pd.DataFrame, **wanted: object) -> pd.DataFrame:
     """The rows whose columns equal the values given, or are among them."""
@@ -72,7 +79,7 @@ def pivot(
     cell: Callable[[Any], Cell],
     name: Callable[[str], str] = metric_name,
 ) -> pd.DataFrame:
-    """A row for each value of `keys`, kept together in order of appearance, and a column per metric with values."""
+    """A row per value of `keys`, nested in order of appearance, and a column per metric that has values."""
     lines: dict[tuple[str, ...], dict[str, Cell]] = {}
     for row in where(rows, metric=list(metrics)).itertuples():
         lines.setdefault(tuple(getattr(row, key) for key in keys), {})[row.metric] = cell(row)
