@@ -56,7 +56,7 @@ def _one_column(table: pd.DataFrame, part: str) -> pd.Series:
     if column is None:
         raise InputError(f"There is no column {name!r} to group by. {suggest(name, map(str, table.columns))}")
     codes, distinct = pd.factorize(table[column], use_na_sentinel=False)
-    spellings = as_text(pd.Series(distinct)).str.replace("[\\s\u00a0]+", " ", regex=True)
+    spellings = as_text(pd.Series(distinct)).str.normalize("NFKC").str.replace(r"\s+", " ", regex=True)
     spellings = spellings.mask(spellings.str.casefold().isin(_UNKNOWN))
     words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
     is_age = "age" in words and not words & {"group", "band", "category", "decile"}
@@ -69,8 +69,8 @@ def _one_column(table: pd.DataFrame, part: str) -> pd.Series:
 
 
 def _merge_spellings(spellings: pd.Series, counts: np.ndarray, is_sex: bool) -> pd.Series:
-    """Spellings that differ only in case take the commonest of them."""
-    folded = spellings.str.casefold()
+    """Spellings that differ only in case or a full stop take the commonest of them."""
+    folded = spellings.str.casefold().str.rstrip(".")
     commonest = spellings.take(np.argsort(-counts, kind="stable")).groupby(folded).first().to_dict()
     return folded.map(commonest | (_SEXES | {"u": None} if is_sex else {})).astype("str")
 

@@ -177,7 +177,9 @@ def _read_workbook(place: Place, expect: Sequence[str]) -> pd.DataFrame:
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(place.read_bytes()))
-        sheets = [book.get_sheet_by_name(name).to_python() for name in book.sheet_names]
+        sheets = [
+            book.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in book.sheet_names
+        ]
     except CalamineError as error:
         raise ValueError(error) from None
     found = [(*_find_header(rows[:_HEADER_SEARCH_ROWS], expect), rows) for rows in sheets if rows]

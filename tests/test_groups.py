@@ -20,6 +20,7 @@ def test_spellings_of_one_group_are_merged():
         "∅",
     ]
     assert groups("site", site=["f", "North  End", "north end", "north end"]) == ["f", *["north end"] * 3]
+    assert groups("site", site=["Zürich", "Zu\u0308rich", "Zürich."]) == ["Zürich"] * 3
 
 
 def test_ages_are_read_as_records_hold_them():

@@ -84,4 +84,4 @@ def test_written_text_cannot_run_as_a_formula_and_reads_back(tmp_path):
     frame = pd.DataFrame({"=name": ["=1+1", "@a", "-b.png", "-1"], "value": [-1.5, 2, 3, 4]})
     write_csv(frame, Place.of(tmp_path / "t.csv"))
     assert (tmp_path / "t.csv").read_text() == "'=name,value\n'=1+1,-1.5\n'@a,2.0\n'-b.png,3.0\n-1,4.0\n"
-    assert read_table(tmp_path / "t.csv", ["=name"])["=name"].tolist() == frame["=name"].tolist()
+    assert read_table(tmp_path / "t.csv").iloc[:, 0].tolist() == frame["=name"].tolist()

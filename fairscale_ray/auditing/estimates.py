@@ -53,6 +53,11 @@ class Estimates:
         """A field of each `Metric`, as [metric, 1]."""
         return np.array([getattr(METRICS[metric], name) for metric in self.metrics])[:, None]
 
+    @cached_property
+    def seeds_fixed(self) -> "Estimates":
+        """The same means, as if only patients varied."""
+        return replace(self, by_seed=self.value[..., None])
+
     def groups(self, which: slice) -> "Estimates":
         return replace(self, **{name: array[:, :, which] for name, array in self._arrays().items()})
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fairscale_ray.auditing.estimates import Estimates
+from fairscale_ray.auditing.estimates import Estimates, quantile
 from fairscale_ray.auditing.metrics import ALPHA, FEWEST_PATIENTS
 
 PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"
@@ -32,10 +32,17 @@ def gap_interval(
     """MOVER bounds on every pair's difference; the gap is the largest of those differences."""
     eligible = (each.patients * growth >= FEWEST_PATIENTS) & ~np.isnan(each.value)
     value = np.where(eligible, each.value, np.nan)
-    low, high = each.bounds(pair_tail(eligible, alpha), growth)
+    tail = pair_tail(eligible, alpha)
+    low, high = each.seeds_fixed.bounds(tail, growth)
     difference = value[..., :, None] - value[..., None, :]
     difference[..., np.eye(value.shape[-1], dtype=bool)] = np.nan
     reach = np.hypot((value - low)[..., :, None], (high - value)[..., None, :])
+    if each.seeds > 1:
+        # A seed often moves all groups together, so what counts is its effect on their differences.
+        between_seeds = np.square(each.seed_noise[..., :, None, :] - each.seed_noise[..., None, :, :]).sum(-1)
+        variance = np.square(reach / quantile(tail, np.array(0))[..., None]) + between_seeds
+        inverse_freedom = between_seeds**2 / (each.seeds - 1) / variance**2
+        reach = quantile(tail[..., None], inverse_freedom) * np.sqrt(variance)
     gap_low = np.maximum(largest(difference - reach, (-2, -1)), 0)
     return gap_low, largest(difference + reach.swapaxes(-2, -1), (-2, -1))
 

@@ -62,7 +62,9 @@ class Population:
             raise InputError(f"No label may be called {MACRO!r} and no attribute {ALL!r}. Rename the column.")
         patient = pd.factorize(cohort["patient"], sort=True)[0]
         if unnamed := int((patient < 0).sum()):
-            raise InputError(f"{unnamed:,} rows have no patient id. Fill it in or remove those rows.")
+            raise InputError(
+                f"The patient id is blank in {unnamed:,} of the rows. Fill it in or remove them."
+            )
         adjusters = {attribute_name(spec): _codes(assign_groups(cohort, spec))[1] for spec in adjust_for}
         everyone = np.zeros(len(cohort), np.uint8)
         groupings = [

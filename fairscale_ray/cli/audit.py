@@ -1,5 +1,8 @@
 """The `audit` command."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,6 +23,18 @@ def _option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A small audit is mostly imports, and the collector would scan their objects over and over."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@_without_collection()
 def audit(
     table: Annotated[
         str, typer.Argument(metavar="TABLE", help="Scores, a row per image: CSV, TSV, xlsx or Parquet.")

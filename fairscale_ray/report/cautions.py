@@ -29,7 +29,7 @@ def _about_patients(audit: Audit) -> Iterator[str]:
     small = cells[cells["patients_used"] < FEWEST_PATIENTS].groupby(["attribute", "group"], sort=False).size()
     if len(small):
         each = (
-            f"{attribute} {group}" + (f" ({times} of {len(labels)} labels)" if len(labels) > 1 else "")
+            f"{group} by {attribute}" + (f" ({times} of {len(labels)} labels)" if len(labels) > 1 else "")
             for (attribute, group), times in small.items()
         )
         yield (

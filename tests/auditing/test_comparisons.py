@@ -84,6 +84,18 @@ def test_where_only_seeds_vary_the_interval_is_welchs(table):
     assert mean.high - mean.low > 0.25
 
 
+def test_seeds_widen_a_gaps_interval_only_if_they_move_groups_apart(table):
+    def width(shift):
+        runs = [(table["signal"] + step * shift).to_numpy()[:, None] for step in (-1, 0, 1)]
+        models = [Scored("method", seed, scores, np.array(0)) for seed, scores in enumerate(runs)]
+        gaps = audit_scores(table, ["ill"], ["sex"], models, AuditSettings(resamples=200)).gaps
+        gap = one(gaps, seed="mean", metric="tpr")
+        return gap.high - gap.low
+
+    assert width(0.3) == pytest.approx(width(0), rel=0.3)
+    assert width(0.3 * (table["sex"] == "Female")) > 3 * width(0)
+
+
 def test_thresholds_may_differ_by_row(table):
     thresholds = np.where(table["sex"] == "Female", expit(-1), 0.5)[:, None]
     model = Scored("by group", 0, table[["score"]].to_numpy(), thresholds)

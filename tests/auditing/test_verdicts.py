@@ -47,7 +47,7 @@ def test_the_patients_said_to_be_needed_do_settle_it():
 
 def test_one_class_is_undefined_with_the_reason():
     table = scored_table()
-    table.loc[table["sex"] == "Male", "ill"] = 0
+    table = table[(table["sex"] == "Female") | (table["ill"] == 0)]
     result = audited(table, margin=0.1)
     for metric in ("tpr", "auroc", "auprc"):
         row = one(result.metrics, metric=metric, group="Male")

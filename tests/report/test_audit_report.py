@@ -25,7 +25,7 @@ def read(folder):
 
 def test_the_page_opens_with_the_findings_and_names_no_patient(tmp_path):
     table = scored_table(1500, female_shift=1)
-    table["blunt"] = expit(table["signal"] - (table["sex"] == "Male") * (0.4 + 0.9 * table["ill"]))
+    table["blunt"] = expit(table["signal"] - (table["sex"] == "Male") * (0.7 + 0.7 * table["ill"]))
     gap = one(
         audited(table, score=["score", "blunt"], margin=0.1, out=tmp_path).gaps, method="score", metric="tpr"
     )
