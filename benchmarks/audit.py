@@ -143,12 +143,3 @@ def measure() -> list[dict]:
         dict(zip(("stage", "peer", "ours_seconds", "peer_seconds", "agree"), row, strict=True))
         for row in rows
     ]
-
-
-if __name__ == "__main__":
-    results = pd.DataFrame(measure())
-    print(
-        results.assign(ratio=results["peer_seconds"] / results["ours_seconds"])
-        .round(2)
-        .to_string(index=False)
-    )

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
@@ -102,8 +101,3 @@ def measure() -> list[dict]:
             }
         )
     return results
-
-
-if __name__ == "__main__":
-    table = pd.DataFrame(measure())
-    print(table.assign(ratio=table["peer_seconds"] / table["ours_seconds"]).to_string(index=False))

@@ -107,8 +107,3 @@ def measure() -> list[dict]:
             return [*measure_images(Path(scratch)), measure_manifest(Path(scratch))]
     finally:
         cv2.setNumThreads(threads)
-
-
-if __name__ == "__main__":
-    table = pd.DataFrame(measure())
-    print(table.assign(ratio=table["peer_seconds"] / table["ours_seconds"]).to_string(index=False))

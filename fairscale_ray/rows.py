@@ -70,5 +70,5 @@ class Rows:
             np.nan_to_num(self.labels, nan=-1),
             *map(self.groups.get, attributes),
         ):
-            digest.update(np.ascontiguousarray(array))
+            digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:16]

@@ -69,7 +69,7 @@ class Study(Settings):
         ):
             return given
         data = DataSettings.model_validate(given["data"])
-        shared = {"labels": data.labels, "attributes": data.attributes, "image_size": data.shape}
+        shared = data.model_dump(include={"labels", "attributes", "equalize"}) | {"image_size": data.shape}
         cohorts = given["external"].items()
         return {
             **given,
@@ -79,10 +79,13 @@ class Study(Settings):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         names = [arm.title for arm in self.methods]
-        for what, items in (("methods", [name.casefold() for name in names]), ("seeds", list(self.seeds))):
+        for what, items in (
+            ("methods", [name.casefold() for name in names]),
+            ("seeds", list(map(str, self.seeds))),
+        ):
             if twice := [item for item in items if items.count(item) > 1]:
                 raise ValueError(
-                    f"{what} lists {twice[0]!r} twice. Remove one, or give each arm its own `name`"
+                    f"{what} lists {twice[0]} twice. Remove one, or give each arm its own `name`"
                 )
         for name, cohort in self.external.items():
             if name in ("train", "validation", "test", "distorted"):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -26,18 +27,29 @@ class Terminal:
         """Yields a function that takes the amount done so far. A log gets lines instead of a bar."""
         columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
         live = self.console.is_terminal or self.console.is_jupyter
-        options = {"redirect_stdout": False, "redirect_stderr": False, "disable": not live, "transient": True}
+        options: dict[str, Any] = {
+            "redirect_stdout": False,
+            "redirect_stderr": False,
+            "disable": not live,
+            "transient": True,
+        }
         bar = Progress(
             *columns, TimeRemainingColumn(), console=self.console, speed_estimate_period=3600, **options
-        )  # type: ignore[arg-type]
+        )
         task, started = bar.add_task(title, total=total), time.monotonic()
-        last_line = started
+        last_line, first = started, None
 
         def update(done: float) -> None:
-            nonlocal last_line
+            nonlocal last_line, first
+            if not done:
+                return
             bar.update(task, completed=done)
-            if not live and done and (now := time.monotonic()) - last_line > SECONDS_BETWEEN_LINES:
-                last_line, left = now, timedelta(seconds=round((now - started) * (total - done) / done))
+            now = time.monotonic()
+            if first is None:  # starting up says nothing about the pace
+                last_line, first = now, (now, done)
+            if not live and first[1] < done < total and now - last_line > SECONDS_BETWEEN_LINES:
+                pace = (now - first[0]) / (done - first[1])
+                last_line, left = now, timedelta(seconds=round(pace * (total - done)))
                 self.say(f"{title}: {done / total:.0%}, about {left} left")
 
         if live:

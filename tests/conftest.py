@@ -1,7 +1,14 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from fairscale_ray.quiet import NO_TELEMETRY
+
+os.environ.update(NO_TELEMETRY)
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):  # never a cluster or a server of the user's
+    os.environ.pop(name, None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

@@ -46,9 +46,13 @@ def explain(
         str | None, typer.Option(metavar="COL", help="A column of the table to average by.")
     ] = None,
     per_group: Annotated[int, typer.Option(min=1, help="The most patients to draw from each group.")] = 50,
-    cases: Annotated[int, typer.Option(min=0, help="Single cases per group, written to patients/.")] = 3,
+    cases: Annotated[
+        int, typer.Option(min=0, help="Single cases per group, written to patient-images/.")
+    ] = 3,
 ) -> None:
     """Draw Grad-CAM and integrated-gradients maps, averaged by group and for single cases."""
     explanation = fairscale_ray.explain(model, images, out, compare or (), label, group, per_group, cases)
     print(explanation.summary.dropna(axis=1, how="all").to_string(index=False, float_format="%.3f"))
-    print(f"Report: {out.rstrip('/')}/explain.html. Pictures of single patients are apart, in patients/.")
+    print(
+        f"Report: {out.rstrip('/')}/explain.html. Pictures of single patients are apart, in patient-images/."
+    )

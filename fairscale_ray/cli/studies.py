@@ -42,7 +42,7 @@ def init(
 def inspect(study: StudyFile, out: Out, data: Data = None, overrides: Set = None) -> None:
     """Report on the cohort before any training: counts, imbalance and groups too small for a verdict."""
     found = fairscale_ray.inspect(study, out, data, overrides or ())
-    print(*found.warnings, f"Report: {found.report}", sep="\n")
+    print(*found.cautions, f"Report: {found.report}", sep="\n")
 
 
 def run(
@@ -72,9 +72,8 @@ def run(
     if dry_run:
         plan = fairscale_ray.run(loaded, out, dry_run=True)
         print(plan.trials.to_string(index=False), f"Trials: {plan.layout}", sep="\n")
-        print(
-            f"Shards: {plan.images:,} images, {plan.shard_bytes / 1e6:,.0f} MB, {'built' if plan.shards_built else 'to build'}"
-        )
+        state = "built" if plan.shards_built else "to build"
+        print(f"Shards: {plan.images:,} images, {plan.shard_bytes / 1e6:,.0f} MB, {state}")
         print(f"Models: about {plan.model_bytes / 1e6:,.0f} MB")
         return
     _conclude(result := fairscale_ray.run(loaded, out, overwrite=overwrite))

@@ -40,7 +40,7 @@ class PhantomSettings(Settings):
     """Seed of the patients and their images."""
 
 
-def _distance(axes: list[Any], centre: Any, radii: Any) -> np.ndarray:
+def _distance(axes: list[Any], centre: Any, radii: Any) -> Any:
     """Squared distance from an ellipse's centre, 1 on its rim."""
     return sum(((axis - at) / radius) ** 2 for axis, at, radius in zip(axes, centre, radii, strict=True))
 

@@ -1,17 +1,15 @@
 """`explain`: saliency maps of saved models."""
 
 import os
-from collections.abc import Mapping, Sequence
-
-import pandas as pd
+from collections.abc import Sequence
 
 from fairscale_ray.errors import InputError
 from fairscale_ray.groups import assign_groups
 from fairscale_ray.report.page import write_report
-from fairscale_ray.report.study_saliency import saliency_section, write_cases
-from fairscale_ray.shortcuts.explanation import Explanation, explain_groups, sample_patients
+from fairscale_ray.report.study_saliency import saliency_section, write_explanation
+from fairscale_ray.shortcuts.explanation import Explanation
 from fairscale_ray.storage import Place
-from fairscale_ray.tables import find_column, write_csv
+from fairscale_ray.tables import find_column
 from fairscale_ray.terminal import Terminal
 from fairscale_ray.training.model import Model
 from fairscale_ray.training.predicting import ImageSource, best_device, list_images
@@ -30,11 +28,11 @@ def explain(
     cases: int = 3,
     quiet: bool = False,
 ) -> Explanation:
-    """Write `explain.html` and `saliency.csv`, which are safe to share, and single cases under `patients/`.
+    """Write `explain.html` and `saliency.csv`, which are safe to share, and single cases under `patient-images/`.
 
     `compare` puts further models beside the first. `group` is a column of the table of images to average by.
     """
-    table, models = list_images(images), {}
+    table, models = list_images(images), dict[str, Model]()
     for source in (model, *compare):
         name = "your model" if isinstance(source, Model) else "/".join(Place.of(source).path.split("/")[-2:])
         name = f"{name} ({len(models) + 1})" if name in models else name
@@ -46,21 +44,4 @@ def explain(
         table["patient"] = table[patient]
     explanation = write_explanation(models, table, label, per_group, cases, Place.of(out), Terminal(quiet))
     write_report(Place.of(out) / "explain.html", "Saliency", [saliency_section(explanation)])
-    return explanation
-
-
-def write_explanation(
-    models: Mapping[str, Model],
-    table: pd.DataFrame,
-    label: str | None,
-    per_group: int,
-    cases: int,
-    out: Place,
-    terminal: Terminal,
-) -> Explanation:
-    table = sample_patients(table, per_group)
-    with terminal.progress(f"Explaining {len(table):,} images", len(table) * len(models)) as update:
-        explanation = explain_groups(models, table, label, update)
-    write_csv(explanation.summary, out / "saliency.csv")
-    write_cases(models, table, explanation, label, cases, out / "patients" / "saliency")
     return explanation

@@ -41,7 +41,7 @@ def inspect(
 ) -> Inspected:
     """Write `inspect.html` and its tables to `out`, and pictures of single patients to a folder apart."""
     study, folder = load_study(study, data, overrides), Place.of(out)
-    cohort = build_cohort(study.data, folder / "cache")
+    cohort = build_cohort(study.data, folder / "work" / "cohorts")
     splits = fold_splits(cohort, study.data)
     found = inspect_cohort(cohort, splits, study.data, study.inspect, study.audit.margin)
     found.write_tables(folder)

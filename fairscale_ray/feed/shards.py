@@ -52,7 +52,7 @@ def write_shard(shard: Place, pixels: np.ndarray, unreadable: dict[int, str]) ->
     pq.write_table(pa.table({"pixels": column}, metadata=metadata), sink, write_page_checksum=True, **options)
     data = memoryview(sink.getvalue())
     shard.write_bytes(data)
-    receipt = {"crc32": zlib.crc32(data), "pixels": hashlib.sha256(pixels).hexdigest()[:16]}
+    receipt = {"crc32": zlib.crc32(data), "pixels": hashlib.sha256(pixels.data).hexdigest()[:16]}
     Place(f"{shard}.json").write_json({**receipt, "unreadable": unreadable})
 
 

@@ -4,6 +4,7 @@
 `gpu` (Triton) compile that one geometry. Nothing here imports the rest of the package.
 """
 
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,7 @@ def warp(images: Any, coefficients: Any, mean: float = 0.0, std: float = 1.0) ->
 
     `images` is uint8, (n, height, width) or (n, depth, height, width): a NumPy array or a CUDA tensor.
     """
-    if isinstance(images, np.ndarray):
-        from fairscale_ray.kernels.cpu import warp_cpu as back_end
-    else:
-        from fairscale_ray.kernels.gpu import warp_gpu as back_end
+    back_end = import_module(f"{__name__}.{'cpu' if isinstance(images, np.ndarray) else 'gpu'}").warp_volumes
     # The kernels index raw memory, so nothing of another shape or type may reach them.
     if images.ndim not in (3, 4) or not str(images.dtype).endswith("uint8"):
         raise ValueError(f"expected a batch of uint8 images, not {images.dtype} {tuple(images.shape)}")

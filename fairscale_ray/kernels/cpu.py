@@ -4,14 +4,16 @@ Each row is three loops (coordinates, gather, blend) so that the first and last 
 2 × 2 neighbourhood is packed into one word so that the gather is a single load.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
 
 from fairscale_ray.kernels import geometry
 from fairscale_ray.kernels.geometry import LENS, PER_AXIS
 
-_compile = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
-_inline = numba.njit(inline="always")
+_compile: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
+_inline: Any = numba.njit(inline="always")
 magnification, source, blend = map(_compile, (geometry.magnification, geometry.source, geometry.blend))
 f32, u32 = np.float32, np.uint32
 
@@ -99,12 +101,12 @@ def _warp(volumes: np.ndarray, coefficients: np.ndarray, gain: float, bias: floa
 
 def _read_only(array: np.ndarray, dtype: type) -> np.ndarray:
     """Numba compiles once per combination of writable and read-only arguments; this makes it one."""
-    view = np.ascontiguousarray(array, dtype).view()
+    view: np.ndarray = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
 
 
-def warp_cpu(volumes: np.ndarray, coefficients: np.ndarray, gain: float, bias: float) -> np.ndarray:
+def warp_volumes(volumes: np.ndarray, coefficients: np.ndarray, gain: float, bias: float) -> np.ndarray:
     if not np.isfinite(coefficients).all():
         raise ValueError("warp coefficients must be finite")
     out = np.empty(volumes.shape, f32)

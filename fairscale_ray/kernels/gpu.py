@@ -1,12 +1,18 @@
 """The warp on a GPU: one program per output tile."""
 
+from types import FunctionType
+
 import torch
 import triton
 import triton.language as tl
 
 from fairscale_ray.kernels import geometry
 
-magnification, source, blend = map(triton.jit, (geometry.magnification, geometry.source, geometry.blend))
+# Triton wants its language among a function's globals, so the geometry's code is given this module's.
+magnification, source, blend = (
+    triton.jit(FunctionType(function.__code__, globals()))
+    for function in (geometry.magnification, geometry.source, geometry.blend)
+)
 COEFFICIENTS, LENS, PER_AXIS = map(tl.constexpr, (geometry.COEFFICIENTS, geometry.LENS, geometry.PER_AXIS))
 TILE_HEIGHT, TILE_WIDTH, WARPS = 32, 32, 4
 
@@ -93,7 +99,7 @@ def warp_kernel(
     tl.store(target, value * gain + bias, mask=(j < height) & (i < width))
 
 
-def warp_gpu(volumes: torch.Tensor, coefficients: torch.Tensor, gain: float, bias: float) -> torch.Tensor:
+def warp_volumes(volumes: torch.Tensor, coefficients: torch.Tensor, gain: float, bias: float) -> torch.Tensor:
     """Runs on the current CUDA stream."""
     count, depth, height, width = volumes.shape
     out = torch.empty(volumes.shape, dtype=torch.float32, device=volumes.device)

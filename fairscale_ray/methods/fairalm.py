@@ -27,5 +27,5 @@ class FairAlm(GroupMethod):
         excess = (contrasts * soft_call).sum(0) * has_both_classes
         overall = rate - excess
         penalty = ((self.multipliers + self.step) * rate - (self.multipliers - self.step) * overall).sum()
-        self.multipliers += self.step * excess.detach()
+        self.multipliers.add_(self.step * excess.detach())
         return penalty / logits.shape[1]

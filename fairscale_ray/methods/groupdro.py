@@ -21,7 +21,7 @@ class GroupDro(GroupMethod):
     def emphasis(self, losses: Tensor, batch: Batch) -> Tensor:
         cells = torch.cat([batch.cells(attribute).flatten(2) for attribute in self.attributes], 2)
         means = averaging(cells)
-        self.log_shares += self.step * (means * losses[..., None]).sum(0)
+        self.log_shares.add_(self.step * (means * losses[..., None]).sum(0))
         emphasis = (means * self.log_shares.softmax(1)).sum(2)
         # Rows in no cell keep weight 1, and the others average 1.
         placed = (cells.sum(2) > 0).float()

@@ -94,8 +94,7 @@ def _saliency(sweep: Sweep, results: Sequence[Result]) -> list[Section]:
     wanted, (label, attribute) = sweep.study.shortcuts, sweep.study.primary
     if not wanted.saliency:
         return []
-    from fairscale_ray.commands.explain import write_explanation
-    from fairscale_ray.report.study_saliency import saliency_section
+    from fairscale_ray.report.study_saliency import saliency_section, write_explanation
     from fairscale_ray.training.predicting import best_device
 
     first = {result.name: result.entries[0] for result in reversed(results)}
@@ -118,4 +117,13 @@ def _saliency(sweep: Sweep, results: Sequence[Result]) -> list[Section]:
 
 
 def _inspection(sweep: Sweep) -> list[Section]:
-    return []
+    study, planner = sweep.study, sweep.planner
+    if not study.shortcuts.inspect:
+        return []
+    from fairscale_ray.report.study_inspection import inspection_sections
+    from fairscale_ray.shortcuts.inspection import inspect_cohort
+
+    cohort = planner.corpora[INTERNAL].cohort
+    found = inspect_cohort(cohort, planner.splits, study.data, study.inspect, study.audit.margin)
+    found.write_tables(sweep.out)
+    return inspection_sections(found)

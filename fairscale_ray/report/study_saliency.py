@@ -9,10 +9,18 @@ import pandas as pd
 
 from fairscale_ray.report.section import Block, Figure, Section, Table
 from fairscale_ray.report.style import WIDTH, panels, series, shorten, styled
-from fairscale_ray.shortcuts.explanation import HISTOGRAM_EDGES, Explanation, cases, telling_rows
+from fairscale_ray.shortcuts.explanation import (
+    HISTOGRAM_EDGES,
+    Explanation,
+    cases,
+    explain_groups,
+    sample_patients,
+    telling_rows,
+)
 from fairscale_ray.shortcuts.saliency import KINDS
 from fairscale_ray.storage import Place
 from fairscale_ray.tables import write_csv
+from fairscale_ray.terminal import Terminal
 from fairscale_ray.training.model import Model
 
 FEWEST_PATIENTS = 10
@@ -42,7 +50,7 @@ def _grid(rows: Mapping[str, Mapping[str, Panel]]) -> matplotlib.figure.Figure:
             ax = line[columns.index(title)]
             ax.imshow(image, "gray")
             if heat is not None:
-                level = np.clip(abs(heat) / max(np.quantile(abs(heat), 0.995), 1e-30), 0, 1)
+                level = np.clip(abs(heat) / (np.quantile(abs(heat), 0.995) + 1e-30), 0, 1)
                 ax.imshow(level, "inferno", vmin=0, vmax=1, alpha=0.25 + 0.65 * level.astype(float))
     return figure
 
@@ -115,3 +123,20 @@ def write_cases(
             _grid(grid).savefig(drawn := io.BytesIO(), format="png", dpi=130)
         (folder / name).write_bytes(drawn.getvalue())
     write_csv(explanation.scores.loc[rows].assign(picture=names), folder / "cases.csv")
+
+
+def write_explanation(
+    models: Mapping[str, Model],
+    table: pd.DataFrame,
+    label: str | None,
+    per_group: int,
+    count: int,
+    out: Place,
+    terminal: Terminal,
+) -> Explanation:
+    table = sample_patients(table, per_group)
+    with terminal.progress(f"Explaining {len(table):,} images", len(table) * len(models)) as update:
+        explanation = explain_groups(models, table, label, update)
+    write_csv(explanation.summary, out / "saliency.csv")
+    write_cases(models, table, explanation, label, count, out / "patient-images" / "saliency")
+    return explanation

@@ -60,10 +60,13 @@ def selection_section(
         costs = costs[~costs["group"].isin(["gap", "all"]) & (costs["patients_used"] >= 10)]
         if len(costs):
             costs = costs.assign(
-                cell=[interval(*row, "+") for row in costs[["change", "low", "high"]].to_numpy(float)]
+                cell=[
+                    interval(change, low, high, "+")
+                    for change, low, high in costs[["change", "low", "high"]].to_numpy(float)
+                ]
             )
             wide = costs.pivot_table("cell", ["attribute", "group"], "metric", aggfunc="first", sort=False)
-            caption = f"What {picked} changes for each group against {audit.settings.reference}: {label}, test patients."
+            caption = f"What {picked} changes against {audit.settings.reference}: {label}, test patients."
             blocks.append(Table(wide.rename(columns=COSTS).reset_index(), caption, keys=2))
     for table in searches:
         caption = f"The search took {rule}. A candidate without figures was stopped early or failed."

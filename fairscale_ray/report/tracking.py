@@ -35,7 +35,7 @@ def metric_name(*parts: str) -> str:
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in tree.items():
         name = prefix + metric_name(key)
         flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) and value else {name: str(value)}

@@ -64,7 +64,7 @@ def study_arms(study: Study) -> list[Arm]:
 
 
 def _plugins(files: Sequence[str]) -> dict[str, str]:
-    sources = {}
+    sources: dict[str, str] = {}
     for file in files:
         try:
             source = Place.of(file).read_bytes().decode("utf-8-sig")
@@ -97,7 +97,7 @@ def _choices(arm: ArmSettings) -> list[dict[str, Any]]:
 
 def _candidate(study: Study, arm: ArmSettings, choice: dict[str, Any], plugins: dict[str, str]) -> Candidate:
     names = part_names(arm.method)
-    tree = {"model": study.model.model_dump(), "train": study.train.model_dump()} | {
+    tree: dict[str, Any] = {"model": study.model.model_dump(), "train": study.train.model_dump()} | {
         name: {} for name in names
     }
     for key, value in (arm.settings | choice).items():

@@ -28,6 +28,7 @@ TUNE = {
 @dataclass(frozen=True)
 class Cluster:
     scratch: Place  # for Ray's own files; every node can reach it
+    private: bool  # started by us, on this machine
 
     def nodes(self) -> list[Node]:
         return [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -38,18 +39,18 @@ def has_cluster() -> bool:
 
 
 @contextmanager
-def connect(work: Place | None, must_see: Sequence[str] = ()) -> Iterator[Cluster]:
+def connect(work: Place | None, must_see: Sequence[str] = (), dashboard: bool = False) -> Iterator[Cluster]:
     """A given cluster keeps its own network settings; a private one listens on loopback only."""
     with ExitStack() as stack:
         stack.enter_context(environment(TUNE))
         scratch = Place.of(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-        if not has_cluster():
+        if private := not has_cluster():
             stack.enter_context(environment(stack.enter_context(local_ray_environment())))
             # Ray read this switch when it was imported, perhaps long ago in a notebook.
             stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
             ray_constants.ENABLE_RAY_CLUSTER = False
             stack.callback(ray.shutdown)
-            ray.init("local", include_dashboard=False)
+            ray.init("local", include_dashboard=dashboard)
         else:
             if not ray.is_initialized():
                 stack.callback(ray.shutdown)
@@ -60,7 +61,7 @@ def connect(work: Place | None, must_see: Sequence[str] = ()) -> Iterator[Cluste
                 (scratch / "marker").write_text("")
                 must_see = [str(scratch / "marker"), *must_see]
             _check_storage(must_see)
-        yield Cluster(scratch)
+        yield Cluster(scratch, private)
 
 
 def _join() -> None:

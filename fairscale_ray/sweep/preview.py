@@ -7,7 +7,7 @@ import psutil
 import torch
 
 from fairscale_ray.sweep.plan import INTERNAL, Planner
-from fairscale_ray.sweep.resources import Layout, lay_out
+from fairscale_ray.sweep.resources import Layout, Node, lay_out
 from fairscale_ray.sweep.sweep import Sweep, count_trials, without_unreadable
 from fairscale_ray.training.backbones import build_backbone, build_network
 
@@ -56,11 +56,11 @@ def preview(sweep: Sweep) -> Preview:
 
 
 def _layout(sweep: Sweep) -> Layout:
-    from ray._common.utils import get_num_cpus
+    from ray._private.utils import get_num_cpus
 
     from fairscale_ray.sweep.cluster import connect, has_cluster
 
-    nodes = [
+    nodes: list[Node] = [
         {
             "CPU": get_num_cpus(),
             "GPU": torch.cuda.device_count(),

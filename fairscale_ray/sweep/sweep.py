@@ -73,7 +73,11 @@ class Sweep:
         for model in {candidate.model for arm in self.arms for candidate in arm.candidates}:
             fetch_start(model, self.study.data.shape, self.work)
         present = (corpus.cohort.rows.query("stamp != ''")["path"] for corpus in self.corpora.values())
-        return self.stack.enter_context(connect(self.work, [path for paths in present for path in paths[:1]]))
+        # Train frees the workers of a trial that was stopped early only if it can ask the dashboard about it.
+        dashboard = self.study.train.workers > 1 and any(arm.stop_early for arm in self.arms)
+        return self.stack.enter_context(
+            connect(self.work, [path for paths in present for path in paths[:1]], dashboard)
+        )
 
     @cached_property
     def layout(self) -> Layout:
@@ -221,7 +225,7 @@ class Sweep:
             finishes,
             self.served,
             self.layout,
-            self.cluster.scratch,
+            self.cluster,
             searching and trials[0][0].arm.stop_early,
         )
         shares = [0.0] * len(trials)
@@ -233,7 +237,7 @@ class Sweep:
                 for entry in trials[index]:
                     watch(entry, history)
 
-            failed = run_trials(work, self.cluster, follow)
+            failed = run_trials(work, follow)
         for index, reason in failed.items():
             for entry in trials[index]:
                 self.failures[

@@ -1,9 +1,9 @@
 """What Tune runs for each trial: the loop itself in a reused actor, or a TorchTrainer around it."""
 
 import errno
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from ray import tune
 
 from fairscale_ray.errors import InputError, RunError
 from fairscale_ray.feed.shards import Shards
-from fairscale_ray.storage import Place
+from fairscale_ray.sweep.cluster import Cluster
 from fairscale_ray.sweep.resources import Layout
 from fairscale_ray.training.team import Team
 from fairscale_ray.training.trial import Finish
@@ -23,7 +23,7 @@ class Work:
     trials: Sequence[Sequence[Finish]]
     served: Mapping[Shards, Shards]
     layout: Layout
-    scratch: Place
+    cluster: Cluster
     report_epochs: bool  # a report waits for the driver, so it is sent only if a scheduler listens
 
     def run(self, index: int, team: Team, report: Callable[[dict[str, Any]], None]) -> None:
@@ -62,25 +62,6 @@ def one_worker(config: dict[str, int], work: Work) -> None:
 
 
 def many_workers(config: dict[str, int], work: Work) -> None:
-    from ray import train
-    from ray.train.torch import TorchTrainer, get_device
-    from ray.tune.integration.ray_train import TuneReportCallback
+    from fairscale_ray.sweep.ddp import train_with_ddp
 
-    def each_worker() -> None:
-        context = train.get_context()
-        team = Team(get_device(), context.get_world_rank(), context.get_world_size())
-        work.run(config["trial"], team, train.report)
-
-    layout = work.layout
-    TorchTrainer(
-        each_worker,
-        scaling_config=train.ScalingConfig(
-            num_workers=layout.workers, use_gpu=bool(layout.gpus), resources_per_worker=layout.per_worker
-        ),
-        run_config=train.RunConfig(
-            name=f"train-{uuid.uuid4().hex}",  # a trial resumes from its own checkpoint, never from Train's
-            storage_path=work.scratch.path,
-            storage_filesystem=work.scratch.filesystem,
-            callbacks=[TuneReportCallback()],
-        ),
-    ).fit()
+    train_with_ddp(partial(work.run, config["trial"]), work.layout, work.cluster)

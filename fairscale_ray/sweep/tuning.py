@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ray import tune
@@ -34,9 +34,12 @@ def serve(
 
 
 class _Watcher(tune.Callback):
-    def __init__(self, work: Work, cluster: Cluster, watch: Watch, may_grow: bool) -> None:
-        self.work, self.cluster, self.watch, self.may_grow = work, cluster, watch, may_grow
+    def __init__(self, work: Work, watch: Watch, may_grow: bool) -> None:
+        self.work, self.watch, self.may_grow = work, watch, may_grow
         self.looked = self.had_room = time.monotonic()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its callbacks for a restore that we never ask for
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
         if (now := time.monotonic()) - self.looked < 1:
@@ -46,7 +49,7 @@ class _Watcher(tune.Callback):
             if (file := self.work.trials[index][0].trial.progress_file).exists():
                 progress = file.read_json()
                 self.watch(index, 0.95 * progress["done"], progress["history"])
-        if self.may_grow or layout.places(self.cluster.nodes()) >= layout.workers:
+        if self.may_grow or layout.places(self.work.cluster.nodes()) >= layout.workers:
             self.had_room = now
         elif now - self.had_room > SECONDS_WITHOUT_ROOM:
             raise RunError(
@@ -61,7 +64,7 @@ class _Watcher(tune.Callback):
     on_trial_error = on_trial_complete
 
 
-def run_trials(work: Work, cluster: Cluster, watch: Watch) -> dict[int, str]:
+def run_trials(work: Work, watch: Watch) -> dict[int, str]:
     """Returns why each failed trial failed. `watch` gets a trial's index, share done and history."""
     layout, settings = work.layout, work.trials[0][0].trial.settings
     scheduler = None
@@ -81,18 +84,15 @@ def run_trials(work: Work, cluster: Cluster, watch: Watch) -> dict[int, str]:
         ),
         run_config=tune.RunConfig(
             name=f"tune-{uuid.uuid4().hex}",
-            storage_path=work.scratch.path,
-            storage_filesystem=work.scratch.filesystem,
+            storage_path=work.cluster.scratch.path,
+            storage_filesystem=work.cluster.scratch.filesystem,
             failure_config=tune.FailureConfig(max_failures=RETRIES),
-            callbacks=[_Watcher(work, cluster, watch, settings.autoscale)],
+            callbacks=[_Watcher(work, watch, settings.autoscale)],
             verbose=0,
         ),
     ).fit()
-    reasons: Sequence[tuple[int, Any]] = [
-        (
-            result.config["trial"],
-            explain_failure(result.error) if result.error else result.metrics.get("failure"),
-        )
-        for result in results
-    ]
-    return {index: reason for index, reason in reasons if reason}
+    failures = {}
+    for result in map(results.__getitem__, range(len(results))):
+        if reason := explain_failure(result.error) if result.error else (result.metrics or {}).get("failure"):
+            failures[(result.config or {})["trial"]] = reason
+    return failures

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -144,7 +144,7 @@ def _timm(settings: ModelSettings, shape: Sequence[int], pretrained: bool, file:
     if config and config.fixed_input_size:
         options["img_size"] = tuple(shape)
     overlay = {"file": file, "custom_load": False} if file else None
-    module = timm.create_model(
+    module: Any = timm.create_model(
         settings.name, pretrained or bool(file), in_chans=1, pretrained_cfg_overlay=overlay, **options
     )
     mean, std = (float(torch.tensor(module.pretrained_cfg[key]).mean()) for key in ("mean", "std"))

@@ -16,8 +16,9 @@ from fairscale_ray.feed.order import gather, shuffle, worker_positions
 from fairscale_ray.feed.pipeline import to_device
 from fairscale_ray.feed.shards import Shards
 from fairscale_ray.kernels import Distortions
-from fairscale_ray.methods.base import Method
+from fairscale_ray.methods.base import GroupMethod, Method
 from fairscale_ray.methods.objective import Objective
+from fairscale_ray.methods.reweigh import Reweigh
 from fairscale_ray.rows import Rows
 from fairscale_ray.storage import Place
 from fairscale_ray.training.network import Network
@@ -44,6 +45,17 @@ def epoch_rows(methods: Sequence[Method], rows: Rows, shards: Shards, seed: int,
     return index[shuffle(rows.slots[index], shards, each_epoch)]
 
 
+def _judges(methods: Sequence[Method]) -> list[Method]:
+    """The methods whose fixed weights and offsets shape the validation loss.
+
+    A plain loss on skewed validation rows would keep the epoch before a penalty or a sampler took hold.
+    """
+    grouped = [part for part in methods if isinstance(part, GroupMethod)]
+    if not grouped or any(part.overrides("weights") or part.overrides("offsets") for part in grouped):
+        return list(methods)
+    return [*methods, Reweigh(tuple(sorted({name for part in grouped for name in part.attributes})))]
+
+
 @dataclass
 class Loop:
     network: Network
@@ -64,7 +76,7 @@ class Loop:
         self.parts = torch.nn.ModuleList(self.methods).to(self.team.device)
         options = (settings.label_smoothing, settings.balance_positives, self.exclusive)
         self.objective = Objective(self.methods, self.train, *options).to(self.team.device)
-        self.validation_objective = Objective(self.methods, self.validation, *options)
+        self.validation_objective = Objective(_judges(self.methods), self.validation, *options)
         groups: list[dict[str, Any]] = [{"params": [p for p in self.network.parameters() if p.requires_grad]}]
         for part in self.methods:
             if own := list(part.parameters()):

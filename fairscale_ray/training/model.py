@@ -75,7 +75,7 @@ class Model:
             raise InputError(
                 f"{folder / WEIGHTS} is damaged or belongs to another model: {error!s:.200}"
             ) from None
-        return cls(card, list(place(networks, device).eval()))  # type: ignore[call-overload]
+        return cls(card, list(place(networks, device).eval()))  # type: ignore[arg-type]
 
     @property
     def device(self) -> torch.device:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
 from math import prod
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ from fairscale_ray.training.scoring import activate, run_views, same_views
 from fairscale_ray.training.settings import ModelSettings
 from fairscale_ray.training.step import place, tune_device, uses_bf16
 
-ImageSource = str | os.PathLike[str] | pd.DataFrame
+ImageSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23}  # a CPU's batch should stay in its cache
 
 
@@ -57,7 +58,9 @@ def list_images(source: ImageSource) -> pd.DataFrame:
         raise InputError(f"Found no images in {where}. They end in {some(IMAGE_SUFFIXES, 9)}.")
 
     def resolve(column: str | None) -> list[str | None]:
-        cells = as_text(table[column]).str.replace("\\", "/") if column else [None] * len(table)
+        cells: Sequence[Any] = (
+            as_text(table[column]).str.replace("\\", "/") if column else [None] * len(table)
+        )
         return [
             None if pd.isna(cell) else cell if "://" in cell or os.path.isabs(cell) else str(root / cell)
             for cell in cells

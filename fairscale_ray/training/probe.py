@@ -17,7 +17,7 @@ def fit_probe(features: np.ndarray, membership: np.ndarray) -> Callable[[np.ndar
         probe.fit(features[known], membership[known].argmax(1))
 
     def guess(others: np.ndarray) -> np.ndarray:
-        probabilities = np.full((len(others), len(seen)), np.nan)
+        probabilities = np.full((len(others), membership.shape[1]), np.nan)
         if seen.sum() > 1:
             probabilities[:, seen] = probe.predict_proba(others)
         return probabilities

@@ -58,11 +58,9 @@ class TrainSettings(Settings):
     """0.1 turns the targets 0 and 1 into 0.05 and 0.95."""
     balance_positives: bool = False
     """Weigh each label's positives by rows / (2 × positives)."""
-    monitor: Literal["within-group-auroc", "auroc", "weighted-auroc", "worst-group-auroc", "loss"] = (
-        "within-group-auroc"
-    )
-    """The validation measure that picks the epoch to keep. A shortcut cannot inflate the default.
-    `weighted-auroc` weighs labels by prevalence."""
+    monitor: Literal["loss", "auroc", "weighted-auroc", "within-group-auroc", "worst-group-auroc"] = "loss"
+    """The validation measure that picks the epoch to keep. Under a method that acts on groups, `loss` is
+    adjusted so that a shortcut does not lower it. `weighted-auroc` weighs labels by prevalence."""
     patience: int | None = Field(4, ge=1)
     """Stop after this many epochs without improvement; `null` never stops early."""
     precision: Precision = "auto"

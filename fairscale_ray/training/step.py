@@ -3,6 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Callable, Iterable
+from inspect import signature
 from typing import Any, TypeVar
 
 import torch
@@ -12,6 +13,8 @@ from torch.nn.parallel import DistributedDataParallel
 from fairscale_ray.training.team import Team
 
 M = TypeVar("M", bound=nn.Module)
+_RENAMED = "forward_sync_buffers" in signature(DistributedDataParallel).parameters
+_NO_BUFFER_SYNC: dict[str, Any] = {"forward_sync_buffers" if _RENAMED else "broadcast_buffers": False}
 
 
 def uses_bf16(precision: str, device: torch.device) -> bool:
@@ -63,10 +66,8 @@ class Step:
     ) -> None:
         self.objective, self.optimizer, self.team, self.bf16 = objective, optimizer, team, bf16
         self.forward: Callable[[Tensor], tuple[Tensor, Tensor]] = network
-        if team.size > 1:
-            self.forward = DistributedDataParallel(
-                network, broadcast_buffers=False, gradient_as_bucket_view=True
-            )
+        if team.distributed:
+            self.forward = DistributedDataParallel(network, gradient_as_bucket_view=True, **_NO_BUFFER_SYNC)
         if compiled:
             self.forward = torch.compile(self.forward, dynamic=False)
 

@@ -16,6 +16,7 @@ from fairscale_ray.training.backbones import build_backbone, build_network
 from fairscale_ray.training.finishing import finish_arm
 from fairscale_ray.training.loop import History, Loop
 from fairscale_ray.training.model import CARD, WEIGHTS, Model, ModelCard
+from fairscale_ray.training.network import Network
 from fairscale_ray.training.scoring import Scorer
 from fairscale_ray.training.step import place, tune_device, uses_bf16
 from fairscale_ray.training.team import Team
@@ -56,7 +57,7 @@ def _train(trial: Trial, team: Team, shards: Shards, report: Callable[[dict[str,
     routes = sorted(set(train_groups) - {""}) if route_by else [""]
     if not routes:
         raise RunError(f"No training row has a {' and '.join(route_by)} to stratify by.")
-    networks, history = [], History()
+    networks, history = list[Network](), History()
     last_written, last_reported = 0.0, 0
 
     def observe(epochs_done: float, latest: History) -> None:

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test quick lint benchmark wheel reference
+
+demo: .venv/installed
+	$(BIN)/fairscale-ray demo --out out/demo
+
+test: .venv/installed
+	$(BIN)/pytest
+
+quick: .venv/installed
+	$(BIN)/pytest -m "not slow"
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/installed
+	$(BIN)/python -m benchmarks
+
+wheel: .venv/installed
+	$(BIN)/python -m build --wheel
+
+reference: .venv/installed
+	$(BIN)/python docs/make_reference.py > docs/study-file.md
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

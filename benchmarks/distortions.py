@@ -1,0 +1,139 @@
+"""Distortions and normalisation on one core."""
+
+import cv2
+import kornia.geometry.transform as kornia
+import numpy as np
+import torch
+
+from benchmarks import plain
+from benchmarks.timing import row, seconds
+from fairscale_ray.cohort.phantom import draw_brain, draw_chest
+from fairscale_ray.feed.pipeline import DaliPipeline
+from fairscale_ray.kernels import KINDS, Distortions
+from fairscale_ray.training.step import tune_device
+
+CPU, BATCH = torch.device("cpu"), 32
+TABLE = ((np.arange(256) / 255 - plain.MEAN) / plain.STD).astype(np.float32)
+
+
+def affine_matrices(coefficients):
+    """(n, 2, 3) from output (x, y) to source (x, y)."""
+    return np.ascontiguousarray(coefficients[:, [[12, 11, 13], [7, 6, 8]]])
+
+
+def fisheye_maps(c, size):
+    axis = np.arange(size, dtype=np.float32)
+    zoom = 1 / ((1 - c[19] * (axis - c[16]) ** 2)[:, None] - c[20] * (axis - c[17]) ** 2)
+    return (axis + c[13]) * zoom + c[14], (axis + c[8])[:, None] * zoom + c[9]
+
+
+def with_opencv(images, coefficients):
+    out, size = np.empty(images.shape, np.float32), images.shape[1]
+    for image, c, matrix, target in zip(
+        images, coefficients, affine_matrices(coefficients), out, strict=True
+    ):
+        if c[20]:
+            warped = cv2.remap(image, *fisheye_maps(c, size), cv2.INTER_LINEAR)
+        else:
+            warped = cv2.warpAffine(
+                image, matrix, (size, size), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+            )
+        cv2.LUT(warped, TABLE, target)
+    return out
+
+
+def with_kornia(images, coefficients):
+    size, curved = images.shape[1], coefficients[:, 20] != 0
+    pixels = torch.from_numpy(images)[:, None].float()
+    forward = np.array(
+        [cv2.invertAffineTransform(matrix) for matrix in affine_matrices(coefficients[~curved])]
+    )
+    pixels[~curved] = kornia.warp_affine(pixels[~curved], torch.from_numpy(forward), (size, size))
+    maps = torch.from_numpy(np.array([fisheye_maps(c, size) for c in coefficients[curved]]))
+    pixels[curved] = kornia.remap(pixels[curved], maps[:, 0], maps[:, 1], align_corners=True)
+    return pixels.div_(255 * plain.STD).sub_(plain.MEAN / plain.STD)[:, 0].numpy()
+
+
+def dalis_own_warp():
+    from nvidia.dali import Pipeline, fn
+
+    with Pipeline(BATCH, 1, None, prefetch_queue_depth=1) as graph:
+        warped = fn.warp_affine(
+            fn.external_source(name="images", layout="HWC"), fn.external_source(name="matrices"), fill_value=0
+        )
+        graph.set_outputs(fn.crop_mirror_normalize(warped, mean=plain.MEAN * 255, std=plain.STD * 255))
+
+    def run(images, coefficients):
+        matrices = affine_matrices(coefficients)
+        matrices[:, :, 2] += 0.5 - matrices[:, :, :2].sum(2) / 2  # DALI puts a pixel's centre at one half
+        return torch.from_dlpack(graph.run(images=images[..., None], matrices=matrices)[0].as_tensor())[
+            :, 0
+        ].numpy()
+
+    return run
+
+
+def pictures(size):
+    images = np.stack([draw_chest(size, [seed], seed % 2)[0] for seed in range(BATCH)])
+    batches, feed, keys = max(2, 2**20 // size**2), DaliPipeline(CPU, plain.MEAN, plain.STD), np.arange(BATCH)
+
+    def each_batch(warp, kinds=KINDS):
+        for coefficients in np.split(
+            Distortions(kinds).draw(np.arange(BATCH * batches), (size, size), 0, 0), batches
+        ):
+            warp(images, coefficients)
+
+    ours, stage, count = (
+        seconds(lambda: each_batch(feed), 5),
+        f"2D distortions through DALI, {size} px",
+        BATCH * batches,
+    )
+    compose = plain.transform(plain.A.OneOf(plain.distortions(), p=1))
+    theirs = seconds(
+        lambda: each_batch(lambda *_: np.stack([compose(image=image)["image"] for image in images]))
+    )
+    yield row(stage, "Albumentations", ours, theirs, "its own geometry", count)
+    for name, warp, kinds in [
+        ("an OpenCV loop", with_opencv, KINDS),
+        ("Kornia", with_kornia, KINDS),
+        ("DALI's `warp_affine` (it has no fisheye)", dalis_own_warp(), KINDS[:3]),
+    ]:
+        coefficients = Distortions(kinds).draw(keys, (size, size), 0, 0)
+        agree = bool(
+            np.abs(warp(images, coefficients) - feed(images, coefficients)[:, 0].numpy()).mean() < 0.02
+        )
+        yield row(
+            stage, name, ours, seconds(lambda warp=warp, kinds=kinds: each_batch(warp, kinds)), agree, count
+        )
+
+
+def volumes():
+    import SimpleITK
+    import torchio
+    from monai.transforms import RandAffine
+
+    SimpleITK.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
+    brains = np.stack([draw_brain(96, [seed])[0] for seed in range(8)])
+    feed, keys = DaliPipeline(CPU, plain.MEAN, plain.STD), np.arange(len(brains))
+    ours = seconds(lambda: feed(brains, Distortions(KINDS).draw(keys, (96,) * 3, 0, 0)))
+    ranges = {"rotate_range": (0.17, 0.09, 0.09), "shear_range": (0.5,) * 3, "scale_range": (0.2,) * 3}
+    peers = {
+        "MONAI's `RandAffine`": RandAffine(
+            1, **ranges, spatial_size=(96,) * 3, cache_grid=True, padding_mode="zeros"
+        ),
+        "TorchIO's `RandomAffine`": torchio.RandomAffine(0.2, 10, default_pad_value=0),
+    }
+    for name, peer in peers.items():
+        theirs = seconds(
+            lambda peer=peer: [peer(torch.from_numpy(brain)[None].float()) for brain in brains], 2
+        )
+        yield row("3D distortions through DALI, 96³", name, ours, theirs, "its own geometry", len(brains))
+
+
+def measure():
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
+    tune_device(CPU)  # the allocator's settings, for the peers too
+    for size in (128, 224, 512):
+        yield from pictures(size)
+    yield from volumes()

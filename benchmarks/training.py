@@ -1,0 +1,154 @@
+"""Training in its steady state, and `predict`, on all cores."""
+
+import copy
+import multiprocessing
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pandas as pd
+import timm
+import torch
+
+import fairscale_ray
+from benchmarks import plain
+from benchmarks.timing import row, seconds
+from fairscale_ray.feed.pipeline import pipeline
+from fairscale_ray.methods import METHODS
+from fairscale_ray.storage import Place
+from fairscale_ray.sweep.results import model_folder, publish_model
+from fairscale_ray.training.backbones import build_backbone, build_network
+from fairscale_ray.training.loop import Loop
+from fairscale_ray.training.model import Model
+from fairscale_ray.training.scoring import Scorer
+from fairscale_ray.training.step import place, tune_device, uses_bf16
+from tests import local
+
+CPU, BATCH = local.CPU.device, 32
+
+
+def apart(function, *arguments):
+    """In a fresh process, so that a peer runs with the allocator as PyTorch leaves it."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def our_loop(entry, steps):
+    trial = entry.finish.trial
+    network = place(build_network(trial.model, build_backbone(trial.model, trial.view.shape), 2), CPU)
+    scorer = Scorer(local.CPU, pipeline(CPU, plain.MEAN, plain.STD), BATCH, uses_bf16("auto", CPU))
+    rows, parts = trial.train.rows.take(np.arange(steps * BATCH)), [part.build() for part in trial.parts]
+    return Loop(
+        network, parts, rows, trial.validation.rows, trial.train.shards, scorer, trial.settings, 0, "sex"
+    )
+
+
+def plain_epoch_seconds(name, files, size):
+    network, labels = timm.create_model(name, in_chans=1, num_classes=2), torch.rand(len(files), 2).round()
+    batches = plain.loader(
+        files, size, [plain.transform(plain.A.OneOf(plain.distortions(), p=1))], BATCH, True
+    )
+    optimizer = torch.optim.Adam(network.parameters())
+    return seconds(lambda: plain.train_epoch(network, optimizer, batches, labels), 1)
+
+
+def steady_state(folder, study):
+    for name, size, steps in (("resnet18", 128, 8), ("resnet18", 224, 4), ("densenet121", 224, 2)):
+        settings = {
+            "model": {"name": name, "pretrained": False},
+            "data.image_size": size,
+            "methods": ["augment"],
+        }
+        planner, (entry,) = local.plan(folder, settings, study)
+        theirs = apart(
+            plain_epoch_seconds, name, list(planner.table("train", None)["path"][: steps * BATCH]), size
+        )
+        loop = our_loop(entry, steps)
+        ours = seconds(lambda loop=loop: loop.train_epoch(0), 1)
+        yield row(
+            f"Training {name}, {size} px",
+            "float32 eager PyTorch with a DataLoader",
+            ours,
+            theirs,
+            None,
+            steps * BATCH,
+        )
+
+
+def every_method(folder, study):
+    """Epochs alternate with bare steps, so that both meet the same noise."""
+    names = [name for name, cls in METHODS.items() if not cls.after_training]
+    settings = {
+        "model": {"name": "resnet18", "pretrained": False},
+        "data.image_size": 128,
+        "methods": ["baseline", *names],
+    }
+    entries = local.plan(folder, settings, study)[1]
+    bare, images, index = our_loop(entries[0], 1).step, torch.randn(BATCH, 1, 128, 128), torch.arange(BATCH)
+    pairs = {}
+    for entry in entries:
+        marks, loop = [], our_loop(entry, 7)
+        loop.train_epoch(0, lambda _, marks=marks: marks.append(time.perf_counter()))
+        pairs[entry.arm.name] = np.median(np.diff(marks)), seconds(lambda: bare(images, index), 2)
+    slowest = min(pairs, key=lambda name: pairs[name][1] / pairs[name][0])
+    peer = "our own step on one resident batch"
+    yield row(
+        f"Training resnet18, median of {len(pairs)} methods",
+        peer,
+        *np.median(list(pairs.values()), 0),
+        None,
+        BATCH,
+    )
+    yield row(f"The same, slowest method ({slowest})", peer, *pairs[slowest], None, BATCH)
+
+
+def plain_scores(folder, files, tta):
+    started = time.perf_counter()
+    model = Model.load(Place.of(folder), CPU)
+    (ours,), card = model.networks, model.card
+    network = torch.nn.Sequential(copy.deepcopy(ours.backbone), ours.head).to(
+        memory_format=torch.contiguous_format
+    )
+    views = [plain.transform(kind) for kind in plain.distortions() * 3] if tta else [plain.transform()]
+    scores = plain.score(network, plain.loader(files, card.preprocessing.shape[0], views, 2 if tta else 16))
+    return time.perf_counter() - started, scores
+
+
+def our_scores(folder, files, tta):
+    predict = fairscale_ray.predict
+    started = time.perf_counter()
+    scores = predict(folder, pd.DataFrame({"path": files}), tta=tta, quiet=True)
+    return time.perf_counter() - started, scores.iloc[:, 1:].to_numpy()
+
+
+def predicting(folder, study):
+    for name, count in (("resnet18", 600), ("densenet121", 240)):
+        settings = {"model": {"name": name, "pretrained": False}, "data.image_size": 224, "train.epochs": 0}
+        planner, (entry,) = local.train(folder, settings, study)
+        publish_model(entry, Place.of(folder))
+        for tta in (False, True):
+            files = list(
+                np.resize(
+                    planner.table("train", None)["path"].to_numpy(object), count // 10 if tta else count
+                )
+            )
+            given = str(model_folder(entry, Place.of(folder))), files, tta
+            (ours, found), (theirs, expected) = apart(our_scores, *given), apart(plain_scores, *given)
+            agree = "its own views" if tta else bool(abs(found - expected).max() < 0.01)
+            yield row(
+                f"`predict`{' with `tta`' * tta}, {name}, 224 px",
+                "plain PyTorch",
+                ours,
+                theirs,
+                agree,
+                len(files),
+            )
+
+
+def measure():
+    tune_device(CPU)
+    with tempfile.TemporaryDirectory() as folder:
+        study = plain.phantom_study(folder, 512, 224, train=200, validation=4, test=4)
+        for stage in (steady_state, every_method, predicting):
+            yield from stage(folder, study)

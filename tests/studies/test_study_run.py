@@ -1,0 +1,173 @@
+"""Whole studies through the Python functions, on real Ray, DALI and MLflow."""
+
+import re
+import shutil
+from pathlib import Path
+
+import driving
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import fairscale_ray
+from fairscale_ray import InputError
+from fairscale_ray.cohort.phantom import PhantomSettings, write_phantom
+from fairscale_ray.commands.ui import start_server
+from fairscale_ray.errors import RunError
+from fairscale_ray.storage import Place
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_here")]
+PLUGIN = Path(__file__).parents[2] / "docs" / "examples" / "equal_scores.py"
+METHODS = ["baseline", "tta", "equal-scores", "crop+stratified"]
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    settings = PhantomSettings(train=200, validation=80, test=150)
+    return Path(str(write_phantom(settings, 32, Place.of(tmp_path_factory.mktemp("images")))))
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, images, ray_here):
+    folder = tmp_path_factory.mktemp("study")
+    settings = {
+        "data.format": "table",
+        "data.root": str(images),
+        "methods": METHODS,
+        "plugins": [str(PLUGIN)],
+    }
+    file = driving.study_file(
+        folder, settings | {"tracking.models": True, "train.epochs": 4, "audit.margin": 0.1}
+    )
+    return file, folder / "out", fairscale_ray.run(file, folder / "out")
+
+
+def test_the_tables_follow_from_the_predictions(study, images):
+    _, out, result = study
+    manifest = pd.read_csv(images / "manifest.csv").set_index("path")
+    metrics = pd.read_csv(out / "metrics.csv", dtype={"seed": str})
+    assert not result.failures and len(metrics) == len(result.metrics)
+    for method in METHODS:
+        scores = pd.read_parquet(out / "predictions" / method / "seed-0.parquet").set_index("image")
+        assert sorted(scores.index) == sorted(manifest.index[manifest["split"] != "train"])
+        assert (scores["Opacity"] == manifest["Opacity"][scores.index]).all()
+        women = scores.query("split == 'test' and sex == 'Female'")
+        found = metrics.query(
+            "method == @method and seed == '0' and label == 'Opacity' and group == 'Female'"
+        )
+        found = found.set_index("metric")["estimate"]
+        assert found["auroc"] == pytest.approx(roc_auc_score(women["Opacity"], women["score_Opacity"]))
+        called = women["score_Opacity"] >= women["threshold_Opacity"]
+        assert found["tpr"] == pytest.approx(called[women["Opacity"] == 1].mean())
+    assert len(list((out / "work" / "trials").iterdir())) == 3  # tta shares the baseline's
+
+
+def test_mlflow_nests_the_runs_and_keeps_awkward_names(study):
+    driving.assert_tracked_once(study[1], trials=4, epochs=4)
+    runs = {run.info.run_name: run for run in driving.tracked_runs(study[1])[1]}
+    assert runs["tta seed 0"].data.tags["mlflow.parentRunId"] == runs["tta"].info.run_id
+    assert runs["tta"].data.tags["mlflow.parentRunId"] == runs["tiny"].info.run_id
+    logged = runs["tta"].data.metrics
+    gap = study[2].gaps.query(
+        "method == 'tta' and label == 'Opacity' and attribute == 'sex' and metric == 'tpr'"
+    )
+    assert [logged[f"primary_gap{end}"] for end in ("", "_low", "_high")] == list(
+        gap[["gap", "low", "high"]].iloc[-1]
+    )
+    assert {"test/Opacity/age/80 plus/auroc", "test/Opacity/age/under 40/tpr"} <= set(logged)
+
+
+def test_no_patient_or_path_reaches_the_report_or_mlflow(study, images):
+    out = study[1]
+    shared = [out / "report.html", out / "mlflow.db", *(out / "mlflow-artifacts").rglob("*.*")]
+    for file in (file for file in shared if file.suffix != ".safetensors"):
+        text = re.sub(rb"base64,[^\"]*", b"", file.read_bytes())
+        assert not re.search(rb"P[12]000\d{3}|\.png", text) and str(images).encode() not in text, file
+
+
+@pytest.mark.parametrize(
+    ("method", "options"), [("baseline", {}), ("tta", {}), ("crop+stratified", {"cluster": True})]
+)
+def test_predict_on_raw_files_reproduces_the_runs_scores(study, images, method, options):
+    own = pd.read_parquet(study[1] / "predictions" / method / "seed-0.parquet").set_index("image")
+    found = fairscale_ray.predict(
+        study[1] / "models" / method / "seed-0", images / "manifest.csv", decisions=True, **options
+    )
+    found = found.set_index("path").loc[own.index]
+    np.testing.assert_allclose(found["Opacity"], own["score_Opacity"], atol=1e-2)
+    clear = abs(own["score_Opacity"] - own["threshold_Opacity"]) > 1e-2
+    assert (found["Opacity decision"] == (own["score_Opacity"] >= own["threshold_Opacity"]))[clear].all()
+
+
+def test_the_logged_model_loads_and_predicts(study, images):
+    import mlflow.pyfunc
+
+    run = next(run for run in driving.tracked_runs(study[1])[1] if run.info.run_name == "baseline seed 0")
+    own = pd.read_parquet(study[1] / "predictions" / "baseline" / "seed-0.parquet").head(5)
+    model = mlflow.pyfunc.load_model(f"{run.info.artifact_uri}/model")
+    found = model.predict(pd.DataFrame({"path": [str(images / name) for name in own["image"]]}))
+    np.testing.assert_allclose(found["Nodule"], own["score_Nodule"], atol=1e-2)
+
+
+def test_changed_settings_or_data_never_replace_results_unasked(study, images, tmp_path):
+    file, out, _ = study
+    with pytest.raises(InputError, match=r"train.epochs \(4 → 5\).*--overwrite"):
+        fairscale_ray.run(file, out, overrides=["train.epochs=5"])
+    copy = shutil.copytree(images, tmp_path / "copy")
+    assert set(fairscale_ray.run(file, out, copy).metrics["method"]) == set(METHODS)  # moved, but the same
+    shutil.copy(copy / "images" / "P1_0.png", copy / "images" / "P0_0.png")
+    with pytest.raises(InputError, match="the images, labels or splits"):
+        fairscale_ray.run(file, out, copy)
+
+
+def test_a_new_seed_trains_alone_and_a_damaged_shard_is_rebuilt(study):
+    file, out, _ = study
+    more = {"seeds": [0, 1], "methods": ["baseline"]}
+    assert list(fairscale_ray.run(file, out, overrides=more, dry_run=True).trials["status"]) == [
+        "done",
+        "to train",
+    ]
+    before = {path: path.stat().st_mtime_ns for path in (out / "work" / "trials").rglob("*.*")}
+    for shard in (out / "work" / "shards").glob("*.parquet"):
+        shard.write_bytes(shard.read_bytes()[:-100])
+    assert set(fairscale_ray.run(file, out, overrides=more).metrics["seed"]) == {"0", "1", "mean"}
+    assert before == {path: path.stat().st_mtime_ns for path in before}
+    driving.assert_tracked_once(out, trials=5, epochs=4)
+
+
+def test_unreadable_images_stop_the_run_or_are_counted(images, tmp_path):
+    copy = shutil.copytree(images, tmp_path / "copy")
+    (copy / "images" / "P2000003_0.png").write_bytes(b"not a picture")
+    (copy / "images" / "P5_0.png").unlink()
+    file = driving.study_file(tmp_path, {"data.format": "table", "data.root": str(copy)})
+    with pytest.raises(InputError, match=r"2 image.*P2000003_0.png.*P5_0.png"):
+        fairscale_ray.run(file, tmp_path / "out")
+    result = fairscale_ray.run(file, tmp_path / "out", overrides=["data.skip_unreadable=true"])
+    assert result.metrics["images"].max() == (pd.read_csv(copy / "manifest.csv")["split"] == "test").sum() - 1
+    assert "missing or unreadable image" in Path(result.report).read_text().lower()
+
+
+def test_a_search_picks_on_validation_and_folds_test_everyone_once(tmp_path):
+    search = {"method": "baseline", "search": {"train.learning_rate": [0.01, 1e-8, 1e-9]}, "stop_early": True}
+    settings = {"methods": [search], "data.split.folds": 2, "train.epochs": 8, "select.rule": "auroc"}
+    file = driving.study_file(tmp_path, settings | {"data.phantom.train": 500, "train.concurrent_trials": 1})
+    searches = fairscale_ray.run(file, tmp_path / "out").tables["searches"]
+    assert list(searches["candidate"][searches["picked"]]) == ["train.learning_rate=0.01"] * 2
+    assert searches["auroc"].isna().any()  # stopped early
+    scores = driving.predictions(tmp_path / "out")["baseline/seed-0.parquet"]
+    tested = scores[scores["split"] == "test"]
+    assert tested["image"].is_unique and tested["patient"].nunique() == 600
+    assert scores.groupby(["fold", "patient"])["split"].nunique().max() == 1
+    assert set(fairscale_ray.run(file, tmp_path / "out", dry_run=True).trials["status"]) == {"done"}
+
+
+def test_a_tracking_server_that_is_down_loses_nothing_and_is_filled_in_later(tmp_path):
+    port = driving.free_port()
+    file = driving.study_file(tmp_path, {"tracking.uri": f"http://127.0.0.1:{port}"})
+    with pytest.raises(RunError, match="run the same command again to fill MLflow in"):
+        fairscale_ray.run(file, tmp_path / "out")
+    assert (tmp_path / "out" / "report.html").exists()
+    with start_server(tmp_path / "mlflow.db", port) as server:
+        fairscale_ray.run(file, tmp_path / "out")
+        driving.assert_tracked_once(server.url, trials=1, epochs=2)

@@ -1,0 +1,62 @@
+"""`pytest -m gpu`: the kernel, the feed (DALI where it is installed), every method and NCCL, on a real GPU."""
+
+import local
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+
+from fairscale_ray.feed.pipeline import pipeline
+from fairscale_ray.kernels import KINDS, Distortions, Jitter, warp
+from fairscale_ray.methods import METHODS
+from fairscale_ray.methods.objective import Objective
+from fairscale_ray.training.team import Team
+from fairscale_ray.training.validation import auroc
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+GPU = torch.device("cuda:0")
+
+
+@pytest.mark.parametrize("shape", [(224, 224), (37, 91), (24, 33, 40)])
+def test_the_feed_gives_the_cpus_pixels_batch_after_batch(shape):
+    random, batches = np.random.default_rng(0), []
+    for epoch in range(5):
+        images = random.integers(0, 256, (16, *shape), np.uint8)
+        coefficients = Distortions(KINDS, jitter=Jitter(0.5, 0.5, 10)).draw(np.arange(16), shape, 0, epoch)
+        batches.append(
+            (pipeline(GPU, 0.5, 0.25)(images, coefficients), warp(images, coefficients, 0.5, 0.25))
+        )
+    for found, expected in batches:
+        np.testing.assert_allclose(found[:, 0].cpu(), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_no_method_makes_the_host_wait(name, tmp_path_factory):
+    (entry,) = local.plan(tmp_path_factory.getbasetemp(), {"methods": [name]})[1]
+    rows, part = entry.finish.trial.train.rows, entry.candidate.parts[0].build()
+    part.setup(rows)
+    objective = Objective([part.to(GPU)], rows).to(GPU)
+    logits, index = torch.randn(32, 2, device=GPU, requires_grad=True), torch.arange(32, device=GPU)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        objective(logits, index).backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert logits.grad.abs().sum() > 0
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_trial_learns_under_nccl(tmp_path, compiled):
+    dist.init_process_group("nccl", f"file://{tmp_path}/store", rank=0, world_size=1, device_id=GPU)
+    try:
+        overrides = {
+            "methods": ["augment+adversarial+dfr+tta"],
+            "train.epochs": 20,
+            "train.compile": compiled,
+        }
+        (entry,) = local.train(tmp_path, overrides, team=Team(GPU))[1]
+    finally:
+        dist.destroy_process_group()
+    assert (
+        auroc(entry.finish.targets["test"].rows.labels[:, 0], entry.finish.read("test")["scores"][:, 0]) > 0.6
+    )

@@ -1,0 +1,109 @@
+import multiprocessing
+
+import local
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+from fairscale_ray.errors import RunError
+from fairscale_ray.training.schedule import rate_factor
+from fairscale_ray.training.settings import TrainSettings
+from fairscale_ray.training.validation import auroc
+from fairscale_ray.training.worker import run_trial
+
+SMALL = {"data.phantom": {"train": 60, "validation": 30, "test": 20}}
+STATEFUL = "augment+adversarial+fairalm+groupdro+mmd+mean-match+reweigh+resample+prior-offset"
+
+
+class Killed(Exception):
+    pass
+
+
+def test_a_resumed_trial_equals_an_uninterrupted_one(tmp_path):
+    settings = SMALL | {"methods": [STATEFUL], "model": {"name": "small", "hidden": [8], "dropout": 0.3}}
+    (whole,) = local.train(tmp_path / "whole", settings)[1]
+    (resumed,) = local.plan(tmp_path / "resumed", settings)[1]
+
+    def die(entry):
+        raise Killed
+
+    for _ in range(2):
+        with pytest.raises(Killed):
+            run_trial([resumed.finish], local.CPU, report=die)
+    run_trial([resumed.finish], local.CPU)
+    np.testing.assert_array_equal(resumed.finish.read("test")["scores"], whole.finish.read("test")["scores"])
+    assert not (resumed.finish.trial.folder / "checkpoints").exists()
+
+
+def test_early_stopping_keeps_the_best_epoch(tmp_path):
+    train = {"epochs": 60, "patience": 3, "schedule": "constant", "learning_rate": 0.02, "batch_size": 16}
+    (entry,) = local.train(tmp_path, SMALL | {"train": train})[1]
+    losses = [epoch["loss"] for epoch in entry.finish.trial.history_file.read_json()]
+    assert len(losses) == np.argmin(losses) + 4 < 60
+    scores, labels = entry.finish.read("validation")["scores"], entry.finish.trial.validation.rows.labels
+    assert -np.log(np.where(labels, scores, 1 - scores)).mean() == pytest.approx(min(losses), rel=1e-4)
+
+
+def test_a_diverging_trial_says_so(tmp_path):
+    with pytest.raises(RunError, match="NaN in epoch 1"):
+        local.train(tmp_path, SMALL | {"train.learning_rate": 1e30, "train.batch_size": 8})
+
+
+def test_nothing_is_fitted_on_test_rows(tmp_path):
+    settings = SMALL | {"methods": ["reweigh+dfr+group-threshold"]}
+    few, many = (local.train(tmp_path / str(n), settings | {"data.phantom.test": n})[1][0] for n in (5, 40))
+    for key in ("scores", "thresholds"):
+        np.testing.assert_array_equal(few.finish.read("validation")[key], many.finish.read("validation")[key])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("batch_size", [16, 7])
+def test_two_workers_learn_what_one_does(tmp_path, monkeypatch, batch_size):
+    """Plain SGD moves by the gradient itself, so a wrong scale would show. This network has no batch norm."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    train = {
+        "epochs": 1,
+        "optimizer": "sgd",
+        "learning_rate": 0.01,
+        "precision": "float32",
+        "batch_size": batch_size,
+    }
+    settings = SMALL | {"methods": [STATEFUL], "model": {"name": "shallow", "l2": 0.01}, "train": train}
+    (one,), (two,) = local.train(tmp_path / "one", settings)[1], local.plan(tmp_path / "two", settings)[1]
+    (start,) = local.train(tmp_path / "one", settings | {"train.epochs": 0})[1]
+    ranks = [
+        multiprocessing.get_context("spawn").Process(
+            target=local.train_as_rank, args=(rank, tmp_path / "two", settings)
+        )
+        for rank in range(2)
+    ]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join(120)
+    expected = one.finish.read("test")["scores"]
+    assert abs(expected - start.finish.read("test")["scores"]).max() > 5e-3
+    np.testing.assert_allclose(two.finish.read("test")["scores"], expected, atol=2e-5)
+
+
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 5)), max_size=40))
+def test_validation_auroc_equals_scikit_learns(pairs):
+    labels, scores = np.array([(True, 2), (False, 3), *pairs], float).T
+    assert auroc(labels, scores) == pytest.approx(roc_auc_score(labels, scores))
+
+
+def test_schedules_follow_torchs():
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 1e-3)
+    cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 10, 1e-5)
+    for epoch in range(10):
+        ours = rate_factor(TrainSettings(schedule="cosine", final_learning_rate=1e-5), epoch) * 1e-3
+        assert ours == pytest.approx(cosine.get_last_lr()[0])
+        optimizer.step()
+        cosine.step()
+    assert [rate_factor(TrainSettings(), epoch) for epoch in (0, 3, 10)] == pytest.approx([0.04, 1, 0])
+    assert [rate_factor(TrainSettings(schedule="step"), epoch) for epoch in (1.9, 2, 4)] == pytest.approx(
+        [1, 0.1, 0.01]
+    )
