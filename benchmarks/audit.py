@@ -1,4 +1,4 @@
-"""The audit beside a scikit-learn loop and Fairlearn: python -m benchmarks.audit"""
+"""The audit beside a scikit-learn loop and Fairlearn: python -m benchmarks audit"""
 
 import os
 import subprocess

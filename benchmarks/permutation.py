@@ -1,6 +1,6 @@
 """100,000 by-patient shuffles for 10 labels × 3 attributes, on as many test images as Wang et al.'s MIMIC.
 
-python -m benchmarks.permutation
+python -m benchmarks permutation
 """
 
 import time

@@ -1,6 +1,6 @@
 """Preparing images, per core, beside Pillow; and building a MIMIC-sized manifest.
 
-python -m benchmarks.prepare
+python -m benchmarks prepare
 """
 
 import tempfile

@@ -27,12 +27,7 @@ class Terminal:
         """Yields a function that takes the amount done so far. A log gets lines instead of a bar."""
         columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
         live = self.console.is_terminal or self.console.is_jupyter
-        options: dict[str, Any] = {
-            "redirect_stdout": False,
-            "redirect_stderr": False,
-            "disable": not live,
-            "transient": True,
-        }
+        options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False, "transient": True}
         bar = Progress(
             *columns, TimeRemainingColumn(), console=self.console, speed_estimate_period=3600, **options
         )

@@ -7,8 +7,9 @@ data:
   attributes: [sex]
   image_size: 64
   equalize: false
+  phantom: {train: 1500, validation: 1200, test: 3000}
 model: {name: small}
 train: {epochs: 8, batch_size: 64, learning_rate: 1.0e-2}
 methods: [baseline, augment, reweigh, recommended]
-seeds: [0, 1, 2]
+seeds: [0, 1, 2, 3, 4]
 audit: {margin: 0.1}

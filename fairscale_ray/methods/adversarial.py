@@ -12,7 +12,7 @@ from fairscale_ray.rows import Rows
 class Adversarial(GroupMethod):
     """Per label, a small network guesses the group from the logit and the truth; the classifier foils it."""
 
-    weight: NonNegativeFloat = 2.0
+    weight: NonNegativeFloat = 1.0
     hidden: PositiveInt = 16
     learning_rate: PositiveFloat = 0.03
 

@@ -14,7 +14,7 @@ BANDWIDTHS = (1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3)
 class MaximumMeanDiscrepancy(GroupMethod):
     """Match the distributions, by squared maximum mean discrepancy."""
 
-    weight: NonNegativeFloat = 3.0
+    weight: NonNegativeFloat = 0.5
 
     def penalty(self, logits: Tensor, batch: Batch) -> Tensor:
         log_p = logsigmoid(logits).T
