@@ -50,6 +50,7 @@ def local_ray_environment() -> Iterator[dict[str, str]]:
             "HOME": folder,
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+            "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process fewer per trial; no node here is drained
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": _TOKEN,
             "GLOO_SOCKET_IFNAME": loopback,

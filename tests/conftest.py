@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from fairscale_ray.quiet import NO_TELEMETRY
 
-os.environ.update(NO_TELEMETRY)
+os.environ.update(NO_TELEMETRY, OMP_NUM_THREADS="1")  # the networks here are too small to gain from threads
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):  # never a cluster or a server of the user's
     os.environ.pop(name, None)
 

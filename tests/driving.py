@@ -1,11 +1,13 @@
 """Driving the installed command, and servers on loopback, as a user would."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import local
@@ -39,7 +41,8 @@ def start(*words, **options):
         "text": True,
         "start_new_session": True,
     } | options
-    return subprocess.Popen([BIN / "fairscale-ray", *map(str, words)], **options)
+    hear_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits deafness
+    return subprocess.Popen([BIN / "fairscale-ray", *map(str, words)], preexec_fn=hear_ctrl_c, **options)
 
 
 def command(*words, code=0, **options):
@@ -99,7 +102,8 @@ def assert_tracked_once(uri, trials, epochs):
     assert len(names) == len(set(names)) == trials and {run.info.status for run in runs} == {"FINISHED"}
     for run in (run for run in runs if run.data.tags["level"] == "trial"):
         steps = [point.step for point in client.get_metric_history(run.info.run_id, "validation-loss")]
-        assert sorted(steps) == list(range(1, epochs + 1))
+        networks = 2 if "stratified" in run.info.run_name else 1  # their curves follow one another
+        assert sorted(steps) == list(range(1, networks * epochs + 1))
         assert len(client.get_metric_history(run.info.run_id, "auroc")) == 1
 
 

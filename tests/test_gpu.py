@@ -60,3 +60,12 @@ def test_a_trial_learns_under_nccl(tmp_path, compiled):
     assert (
         auroc(entry.finish.targets["test"].rows.labels[:, 0], entry.finish.read("test")["scores"][:, 0]) > 0.6
     )
+
+
+def test_compiled_trials_learn_one_after_another_in_cuda_graphs(tmp_path):
+    overrides = {"methods": ["baseline", "fairalm"], "train.epochs": 10, "train.compile": True}
+    for entry in local.train(tmp_path, overrides, team=Team(GPU))[1]:
+        assert (
+            auroc(entry.finish.targets["test"].rows.labels[:, 0], entry.finish.read("test")["scores"][:, 0])
+            > 0.6
+        )

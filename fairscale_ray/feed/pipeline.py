@@ -82,11 +82,12 @@ class DaliPipeline(DirectPipeline):
     def run(self, images: np.ndarray, coefficients: np.ndarray) -> torch.Tensor:
         from nvidia.dali.tensors import TensorListCPU
 
+        volumes = images.reshape(len(images), -1, *images.shape[-2:])  # DALI fixes the number of axes once
         (output,) = self.graph.run(
-            images=TensorListCPU(np.ascontiguousarray(images)[None]),
+            images=TensorListCPU(np.ascontiguousarray(volumes)[None]),
             coefficients=TensorListCPU(np.ascontiguousarray(coefficients)[None]),
         )
-        return torch.from_dlpack(output[0])
+        return torch.from_dlpack(output[0]).reshape(images.shape)
 
 
 @cache

@@ -14,7 +14,7 @@ magnification, source, blend = (
     for function in (geometry.magnification, geometry.source, geometry.blend)
 )
 COEFFICIENTS, LENS, PER_AXIS = map(tl.constexpr, (geometry.COEFFICIENTS, geometry.LENS, geometry.PER_AXIS))
-TILE_HEIGHT, TILE_WIDTH, WARPS = 32, 32, 4
+TILE_HEIGHT, TILE_WIDTH, WARPS = 8, 32, 1
 
 
 @triton.jit

@@ -31,6 +31,13 @@ class Candidate:
     view: Preprocessing
     choice: dict[str, Any]  # its point in the search space
 
+    @property
+    def needs_attribute(self) -> bool:
+        """Whether its model must be told each patient's group."""
+        return any(
+            METHODS[part.name].routes or METHODS[part.name].overrides("group_rule") for part in self.parts
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Arm:

@@ -28,11 +28,16 @@ def validation_table(contenders: Mapping[str, Sequence[Entry]], planner: Planner
             gaps = audit_scores(cohort, study.data.labels, [attribute], [scored], settings, "validation").gaps
             gap = gaps["gap"][(gaps["label"] == label) & (gaps["metric"] == settings.primary.metric)].mean()
             measures = ranking_measures(entry.finish.trial.validation.rows, arrays["scores"], attribute)
-            records.append({"name": name, **measures, "gap": gap})
+            records.append(
+                {"name": name, **measures, "gap": gap, "needs the attribute": entry.candidate.needs_attribute}
+            )
     table = (
         pd.DataFrame(records).drop(columns="weighted-auroc").groupby("name", sort=False).mean().reset_index()
     )
-    return table.assign(picked=table.index == pick(table, study.select))
+    # Thresholds per group are fitted on these very rows, so such a model's gap here says nothing.
+    table["needs the attribute"] = needs = table["needs the attribute"] > 0
+    eligible = table if needs.all() else table[~needs]
+    return table.assign(picked=table.index == eligible.index[pick(eligible, study.select)])
 
 
 def pick(table: pd.DataFrame, settings: SelectSettings) -> int:

@@ -69,14 +69,19 @@ class Step:
         if team.distributed:
             self.forward = DistributedDataParallel(network, gradient_as_bucket_view=True, **_NO_BUFFER_SYNC)
         if compiled:
-            self.forward = torch.compile(self.forward, dynamic=False)
+            torch.compiler.reset()  # a reused actor would otherwise reach the limit on recompiling, and stop
+            # A deep network's step is bound by kernel launches, which a CUDA graph replays as one.
+            graphed = team.device.type == "cuda" and not team.distributed
+            self.forward = torch.compile(
+                self.forward, dynamic=False, mode="reduce-overhead" if graphed else None
+            )
 
     def __call__(self, images: Tensor, index: Tensor) -> Tensor:
         """`images` are this worker's, padding included; `index` names the rows of the whole global batch."""
+        self.optimizer.zero_grad()
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bf16):
             logits, regulariser = self.forward(images)
         loss = self.objective(self.team.gather_rows(logits)[: len(index)], index)
-        self.optimizer.zero_grad()
         (loss + regulariser).backward()
         self.optimizer.step()
         return loss.detach()

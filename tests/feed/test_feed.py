@@ -84,8 +84,7 @@ def test_an_unreadable_image_is_named_and_tried_again(tmp_path):
     assert read_receipt(job.place(folder, VIEW))["unreadable"] == {}
 
 
-@pytest.mark.parametrize("shape", [(17, 23), (6, 7, 8)])
-def test_dali_equals_the_direct_call_and_earlier_batches_survive(shape):
+def test_dali_equals_the_direct_call_and_earlier_batches_survive():
     pytest.importorskip("nvidia.dali")
     dali, direct = (kind(torch.device("cpu"), 0.5, 0.25) for kind in (DaliPipeline, DirectPipeline))
     random = np.random.default_rng(0)
@@ -94,7 +93,7 @@ def test_dali_equals_the_direct_call_and_earlier_batches_survive(shape):
             random.integers(0, 256, (count, *shape), np.uint8),
             Distortions(KINDS).draw(np.arange(count), shape, 0, 0),
         )
-        for count in (5, 5, 5, 2)
+        for count, *shape in [(5, 17, 23), (5, 17, 23), (2, 17, 23), (3, 6, 7, 8)]
     ]
     for found, given_ in zip([dali(*each) for each in inputs], inputs, strict=True):
-        assert found.shape == (len(given_[0]), 1, *shape) and torch.equal(found, direct(*given_))
+        assert found[:, 0].shape == given_[0].shape and torch.equal(found, direct(*given_))

@@ -34,14 +34,19 @@ def tpr(labels, scores, thresholds):
 
 @pytest.mark.parametrize("name", ["baseline", "recommended", "crop+augment+reweigh+tta", *BUILT_IN])
 def test_it_learns_the_finding_and_not_only_the_cue(name, folder):
-    (entry,) = local.train(folder, LONGER | {"methods": [name], "data.phantom.strength": 0.3})[1]
+    arm = {
+        "method": name,
+        "settings": {"clahe.grid": 2} if name == "clahe" else {},
+    }  # 8 tiles of 4 px are noise
+    (entry,) = local.train(folder, LONGER | {"methods": [arm], "data.phantom.strength": 0.3})[1]
     assert np.mean(by_sex(entry, auroc)) > 0.65
 
 
 def test_recommended_removes_most_of_the_planted_gap(folder):
-    entries = local.train(
-        folder, LONGER | {"methods": ["baseline", "recommended"], "data.phantom.test": 1000}
-    )[1]
+    phantom = {"train": 1000, "validation": 300, "test": 1000, "strength": 0.8}
+    entries = local.train(folder, LONGER | {"methods": ["baseline", "recommended"], "data.phantom": phantom})[
+        1
+    ]
     before, after = (np.diff(by_sex(entry, tpr)).item() for entry in entries)
     assert before > 0.3 and abs(after) < before / 3
 

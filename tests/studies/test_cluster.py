@@ -4,13 +4,11 @@ import io
 import os
 import subprocess
 import sys
-import urllib.request
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import driving
 import pandas as pd
-import psutil
 import pytest
 import yaml
 
@@ -32,37 +30,6 @@ def test_cluster_yaml_meets_rays_schema_and_opens_nothing():
     assert "RAY_AUTH_MODE=token" in str(config["setup_commands"])
 
 
-@contextmanager
-def node(variables, *options):
-    command = [driving.BIN / "ray", "start", "--block", "--object-store-memory=200000000", *options]
-    ports = [
-        "--dashboard-agent-listen-port",
-        str(driving.free_port()),
-        "--min-worker-port=0",
-        "--max-worker-port=0",
-    ]
-    process = subprocess.Popen(
-        [*command, *ports], env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    try:
-        yield process
-    finally:
-        remove(process)
-
-
-def remove(process):
-    """As pre-emption does: everything on the node at once, with no goodbye."""
-    for member in (*driving.family(process), process):
-        with suppress(psutil.NoSuchProcess):
-            member.kill()
-    process.wait()
-
-
-def answers(url):
-    with suppress(OSError):
-        return urllib.request.urlopen(url, timeout=5).status == 200
-
-
 @pytest.mark.slow
 def test_a_job_with_ddp_across_nodes_on_s3_outlives_a_lost_node(tmp_path):
     with ExitStack() as stack:
@@ -70,14 +37,12 @@ def test_a_job_with_ddp_across_nodes_on_s3_outlives_a_lost_node(tmp_path):
         mlflow = stack.enter_context(start_server(tmp_path / "mlflow.db", driving.free_port()))
         variables = os.environ | s3 | stack.enter_context(local_ray_environment())
         variables["PATH"] = f"{driving.BIN}{os.pathsep}{variables['PATH']}"
-        port, dashboard = driving.free_port(), f"http://127.0.0.1:{driving.free_port()}"
-        head = [
-            "--head",
-            "--num-cpus=0",
-            f"--port={port}",
-            f"--dashboard-port={dashboard.rpartition(':')[2]}",
-        ]
-        stack.enter_context(node(variables, *head, f"--ray-client-server-port={driving.free_port()}"))
+        dashboard = f"http://127.0.0.1:{(port := driving.free_port())}"
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": variables}
+        cluster = subprocess.Popen(
+            [sys.executable, ROOT / "tests" / "loopback_cluster.py", str(port)], **pipes
+        )
+        stack.callback(cluster.communicate)
         root = Path(
             str(write_phantom(PhantomSettings(train=100, validation=20, test=30), 32, Place.of(tmp_path)))
         )
@@ -85,15 +50,7 @@ def test_a_job_with_ddp_across_nodes_on_s3_outlives_a_lost_node(tmp_path):
             bucket.upload_file(str(file), "study", f"data/{file.relative_to(root)}")
         table = pd.read_csv(root / "manifest.csv").drop(columns="mask")
         bucket.put_object(Bucket="study", Key="data/manifest.csv", Body=table.to_csv(index=False))
-        driving.wait_for(lambda: answers(f"{dashboard}/api/gcs_healthz"))
-        worker = [f"--address=127.0.0.1:{port}", "--num-cpus=1"]
-        workers = [stack.enter_context(node(variables, *worker)) for _ in range(2)]
-        count = (
-            "import ray, time\nray.init()\nwhile ray.cluster_resources().get('CPU', 0) < 2: time.sleep(0.2)"
-        )
-        subprocess.run(
-            [sys.executable, "-c", count], env=variables | {"RAY_ADDRESS": f"127.0.0.1:{port}"}, timeout=120
-        )
+        assert "ready\n" in iter(cluster.stdout.readline, "")
 
         (job := tmp_path / "job").mkdir()
         settings = {"data.format": "table", "methods": ["baseline", "reweigh"], "tracking.uri": mlflow.url}
@@ -126,8 +83,7 @@ def test_a_job_with_ddp_across_nodes_on_s3_outlives_a_lost_node(tmp_path):
             )
         )
         assert submitted.poll() is None, log.read_text()
-        remove(workers[0])
-        stack.enter_context(node(variables, *worker))
+        print("replace a node", file=cluster.stdin, flush=True)
         assert submitted.wait(600) == 0, log.read_text()
 
         def read(key):
@@ -157,7 +113,7 @@ slots = slots[shuffle(slots, shards, np.random.default_rng(0))]
 before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 seen = np.concatenate([batch[:, 0, 0].copy() for batch in gather(shards, slots, 16)])
 assert (seen == slots // 16).all()
-summary = ray._private.internal_api.memory_summary(stats_only=True)
+summary = ray._private.internal_api.memory_summary(ray.get_runtime_context().gcs_address, stats_only=True)
 print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) // 1024, "Spilled" in summary)
 """
 

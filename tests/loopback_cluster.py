@@ -1,0 +1,28 @@
+"""A head and two one-CPU nodes on loopback. Each line on stdin replaces a node; the end of stdin stops all.
+
+Run it with the variables of `fairscale_ray.quiet.local_ray_environment`.
+"""
+
+import os
+import sys
+
+from ray.cluster_utils import Cluster
+
+assert os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+assert os.path.exists(os.path.expanduser("~/ray_bootstrap_config.yaml"))
+STORE = {"object_store_memory": 400_000_000}
+head = {
+    "num_cpus": 0,
+    "include_dashboard": True,
+    "dashboard_host": "127.0.0.1",
+    "dashboard_port": int(sys.argv[1]),
+}
+cluster = Cluster(initialize_head=True, head_node_args=head | STORE)
+try:
+    nodes = [cluster.add_node(num_cpus=1, dashboard_agent_listen_port=0, **STORE) for _ in range(2)]
+    print("ready", flush=True)
+    for _ in sys.stdin:
+        cluster.remove_node(nodes.pop(0), allow_graceful=False)
+        nodes.append(cluster.add_node(num_cpus=1, dashboard_agent_listen_port=0, **STORE))
+finally:
+    cluster.shutdown()

@@ -1,0 +1,110 @@
+"""The manual's commands and examples, run as written on a small stand-in for the reader's files."""
+
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import layouts
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from typer.main import get_command
+from typer.testing import CliRunner
+
+from fairscale_ray.cli import app
+from fairscale_ray.cohort.phantom import PhantomSettings, write_phantom
+from fairscale_ray.storage import Place
+from fairscale_ray.study import load_study
+from fairscale_ray.sweep.arms import study_arms
+from fairscale_ray.sweep.cluster import connect
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+IN_READING_ORDER = ["own-data", "studies", "predicting", "auditing", "shortcuts", "papers", "methods"]
+SMALL = {"model": {"name": "small"}, "train": {"epochs": 1}, "seeds": [0], "tracking": {"models": False}}
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [(language, text) for language, text in found if language in languages]
+
+
+def commands(text):
+    lines = (shlex.split(line, comments=True) for line in text.replace("\\\n", " ").splitlines())
+    starts = (
+        (words, [i for i, word in enumerate(words) if word.endswith("fairscale-ray")]) for words in lines
+    )
+    return [words[at[0] + 1 :] for words, at in starts if at and words[0] not in ("git", "cd", "pip")]
+
+
+def test_the_reference_is_up_to_date():
+    generated = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["reference"]()
+    assert (ROOT / "docs" / "study-file.md").read_text() == generated + "\n", "run `make reference`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_commands_parse(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        assert (file := page.parent / (target or page.name)).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings
+            ]
+    for name, *words in (words for _, text in blocks(page, "sh") for words in commands(text)):
+        assert get_command(app).commands[name].make_context(name, words).params
+
+
+@pytest.mark.parametrize("name", ["studies", "methods", "shortcuts"])
+def test_study_fragments_are_valid(name, monkeypatch):
+    monkeypatch.chdir(ROOT / "docs" / "examples")
+    base = yaml.safe_load(blocks(ROOT / "docs" / "studies.md", "yaml")[0][1])
+    for _, text in blocks(ROOT / "docs" / f"{name}.md", "yaml"):
+        fragment = yaml.safe_load(text)
+        assert study_arms(load_study(base | fragment | {"data": base["data"] | fragment.get("data", {})}))
+
+
+@pytest.fixture
+def readers_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.move(
+        str(write_phantom(PhantomSettings(train=40, validation=20, test=30), 32, Place.of("."))), "my-data"
+    )
+    table = pd.read_csv("my-data/manifest.csv").rename(columns={"Opacity": "Pneumonia", "Nodule": "Effusion"})
+    table.to_csv("my-data/manifest.csv", index=False)
+    table.to_csv("manifest.csv", index=False)
+    noise = np.random.default_rng(0).random((3, len(table)))
+    scores = table.assign(mrn=table["patient"], **dict(zip(["vendor", "v1", "v2"], noise, strict=True)))
+    scores.rename(columns={"Effusion": "effusion"}).to_csv("scores.csv", index=False)
+    scores[["mrn", "Effusion", "vendor"]].to_excel("vendor.xlsx", index=False)
+    scores[["mrn", "sex"]].drop_duplicates().rename(columns={"mrn": "PatientID"}).to_csv(
+        "patients.csv", index=False
+    )
+    layouts.write_nih("nih", 10)
+
+
+@pytest.mark.slow
+def test_the_manual_runs_from_start_to_end(readers_files):
+    ran = set()
+    with connect(None):
+        for language, text in (
+            each for name in IN_READING_ORDER for each in blocks(ROOT / "docs" / f"{name}.md", "sh", "python")
+        ):
+            if language == "python":
+                Path("example.py").write_text(text)
+                runpy.run_path("example.py")
+            for words in commands(text) if language == "sh" else ():
+                if words[0] != "ui":  # it serves until stopped; its own test opens it in a browser
+                    result = CliRunner().invoke(app, words, catch_exceptions=False)
+                    assert result.exit_code == 0, (words, result.output)
+                    ran.add(words[0])
+                if words[:2] == ["init", "my-data"]:  # what a reader leaves to run for hours
+                    study = yaml.safe_load(Path("study.yaml").read_text()) | SMALL
+                    Path("study.yaml").write_text(
+                        yaml.safe_dump(study | {"data": study["data"] | {"image_size": 32}})
+                    )
+    assert ran == {"init", "inspect", "run", "predict", "audit", "explain"}
+    assert Path("results/report.html").exists() and Path("maps/explain.html").exists()
