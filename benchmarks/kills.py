@@ -69,16 +69,11 @@ def main(folder):
             with suppress(subprocess.TimeoutExpired):
                 process.wait(draw.uniform(0.05, 0.7) * duration if kills.total() < KILLS else None)
                 continue
-            victim, during, children = (
-                draw.choice(["driver", "Ctrl-C", "worker"]),
-                stage(out),
-                driving.family(process),
-            )
+            victim, during = draw.choice(["driver", "Ctrl-C", "worker"]), stage(out)
             with suppress(psutil.NoSuchProcess):
                 kills[victim, during] += strike(process, victim)
             if victim != "worker":
                 process.wait()
-                driving.wait_for(lambda children=children: not driving.alive(children), 120)
         found = driving.predictions(out)
         assert found.keys() == expected.keys()
         for name, table in expected.items():

@@ -17,7 +17,9 @@ head = {
     "dashboard_host": "127.0.0.1",
     "dashboard_port": int(sys.argv[1]),
 }
-cluster = Cluster(initialize_head=True, head_node_args=head | STORE)
+cluster = Cluster(
+    initialize_head=True, head_node_args=head | STORE | {"dashboard_agent_listen_port": int(sys.argv[2])}
+)
 try:
     nodes = [cluster.add_node(num_cpus=1, dashboard_agent_listen_port=0, **STORE) for _ in range(2)]
     print("ready", flush=True)

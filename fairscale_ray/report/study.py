@@ -55,7 +55,7 @@ def report_study(sweep: Sweep, results: Sequence[Result]) -> Findings:
     sections = [
         failure_section(sweep.failures),
         findings,
-        selection_section(study, audited, tables["selection"], sweep.searches, audits[0]),
+        selection_section(study, tables["selection"], sweep.searches, audits[0]),
         *measures,
         probe_section(tables["probes"], audits[0]),
         network_section(tables["attribute_networks"]),

@@ -39,7 +39,6 @@ def interval(value: float, low: float, high: float, sign: str = "") -> Cell:
 
 def selection_section(
     study: Study,
-    results: Sequence[Result],
     selection: pd.DataFrame,
     searches: Sequence[pd.DataFrame],
     audit: Audit,
@@ -71,16 +70,11 @@ def selection_section(
     for table in searches:
         caption = f"The search took {rule}. A candidate without figures was stopped early or failed."
         blocks.append(Table(table.rename(columns=HEADINGS), caption, keys=1))
-    methods = {
-        result.name: [part.build() for part in result.entries[0].candidate.parts] for result in results
-    }
-    for name, parts in methods.items():
-        if any(part.routes or part.overrides("group_rule") for part in parts):
-            blocks.append(
-                Callout(
-                    "Needs the attribute", f"{name} must be told each patient's group to predict.", "unsure"
-                )
-            )
+    if needing := ", ".join(selection["name"][selection["needs the attribute"]]):
+        warning = (
+            f"{needing}: each patient's group must be known to predict. Selection prefers any other method."
+        )
+        blocks.append(Callout("Needs the attribute", warning, "unsure"))
     return Section("Which method to choose", blocks)
 
 

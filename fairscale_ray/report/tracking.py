@@ -13,6 +13,7 @@ from functools import cached_property
 from math import isnan
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from fairscale_ray.errors import RunError
 from fairscale_ray.quiet import NO_TELEMETRY, environment
@@ -179,7 +180,7 @@ class Tracker:
 
 
 def database_uri(file: Path) -> str:
-    return f"sqlite:///{file}"
+    return f"sqlite:///{quote(str(file))}"
 
 
 def _same(old: float, new: float) -> bool:

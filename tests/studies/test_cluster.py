@@ -40,7 +40,8 @@ def test_a_job_with_ddp_across_nodes_on_s3_outlives_a_lost_node(tmp_path):
         dashboard = f"http://127.0.0.1:{(port := driving.free_port())}"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": variables}
         cluster = subprocess.Popen(
-            [sys.executable, ROOT / "tests" / "loopback_cluster.py", str(port)], **pipes
+            [sys.executable, ROOT / "tests" / "loopback_cluster.py", str(port), str(driving.free_port())],
+            **pipes,
         )
         stack.callback(cluster.communicate)
         root = Path(
@@ -52,21 +53,11 @@ def test_a_job_with_ddp_across_nodes_on_s3_outlives_a_lost_node(tmp_path):
         bucket.put_object(Bucket="study", Key="data/manifest.csv", Body=table.to_csv(index=False))
         assert "ready\n" in iter(cluster.stdout.readline, "")
 
-        (job := tmp_path / "job").mkdir()
         settings = {"data.format": "table", "methods": ["baseline", "reweigh"], "tracking.uri": mlflow.url}
-        driving.study_file(job, settings | {"train.workers": 2, "train.epochs": 15, "train.patience": None})
-        run = ["fairscale-ray", "run", "study.yaml", "--data", "s3://study/data", "--out", "s3://study/out"]
-        submit = [
-            driving.BIN / "ray",
-            "job",
-            "submit",
-            "--address",
-            dashboard,
-            "--working-dir",
-            job,
-            "--",
-            *run,
-        ]
+        file = driving.study_file(tmp_path, settings | {"train.workers": 2, "train.epochs": 15, "train.patience": None})
+        run = ["fairscale-ray", "run", file, "--data", "s3://study/data", "--out", "s3://study/out"]
+        # No --working-dir: these nodes share a disk, so each would unpack it anew from under the driver.
+        submit = [driving.BIN / "ray", "job", "submit", "--address", dashboard, "--", *run]
         with (log := tmp_path / "job.log").open("w") as output:
             submitted = subprocess.Popen(submit, env=variables, stdout=output, stderr=output)
         stack.callback(submitted.kill)
@@ -84,11 +75,11 @@ def test_a_job_with_ddp_across_nodes_on_s3_outlives_a_lost_node(tmp_path):
         )
         assert submitted.poll() is None, log.read_text()
         print("replace a node", file=cluster.stdin, flush=True)
-        assert submitted.wait(600) == 0, log.read_text()
 
         def read(key):
             return bucket.get_object(Bucket="study", Key=f"out/{key}")["Body"].read()
 
+        assert submitted.wait(600) == 0, log.read_text() + read("ray.log").decode()[-5000:]
         assert read("ray.log").count(b"Started training worker group of size 2") >= 3  # one trial began twice
         for method in ("baseline", "reweigh"):
             scores = pd.read_parquet(io.BytesIO(read(f"predictions/{method}/seed-0.parquet")))

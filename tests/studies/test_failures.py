@@ -46,9 +46,9 @@ def test_kills_and_ctrl_c_change_no_prediction(tmp_path):
     children = driving.family(second)
     second.kill()
     second.wait()
-    driving.wait_for(lambda: not driving.alive(children), 90)
 
     driving.command("run", file, "--out", out)
+    driving.wait_for(lambda: not driving.alive(children), 120)  # Ray's agents wait a minute for their head
     for name, expected in driving.predictions(tmp_path / "whole").items():
         pd.testing.assert_frame_equal(driving.predictions(out)[name], expected, check_exact=True)
     driving.assert_tracked_once(out, trials=1, epochs=30)

@@ -1,5 +1,6 @@
 """Whole studies through the Python functions, on real Ray, DALI and MLflow."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -30,7 +31,7 @@ def images(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory, images, ray_here):
-    folder = tmp_path_factory.mktemp("study")
+    folder = tmp_path_factory.mktemp("study é")
     settings = {
         "data.format": "table",
         "data.root": str(images),
@@ -76,6 +77,21 @@ def test_mlflow_nests_the_runs_and_keeps_awkward_names(study):
         gap[["gap", "low", "high"]].iloc[-1]
     )
     assert {"test/Opacity/age/80 plus/auroc", "test/Opacity/age/under 40/tpr"} <= set(logged)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_ui_shows_the_methods_side_by_side_in_a_browser(study):
+    from playwright.sync_api import expect, sync_playwright
+
+    methods = [run for run in driving.tracked_runs(study[1])[1] if run.data.tags["level"] == "method"]
+    runs, experiment = json.dumps([run.info.run_id for run in methods]), methods[0].info.experiment_id
+    with fairscale_ray.ui(study[1], driving.free_port()) as server, sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.route(lambda url: not url.startswith(server.url), lambda route: route.abort())
+        page.goto(f'{server.url}/#/compare-runs?runs={runs}&experiments=["{experiment}"]')
+        for text in ("equal-scores", "primary_gap"):
+            expect(page.get_by_text(text, exact=True).first).to_be_attached(timeout=90_000)
+    assert server.process.poll() is not None
 
 
 def test_no_patient_or_path_reaches_the_report_or_mlflow(study, images):
