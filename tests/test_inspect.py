@@ -90,3 +90,9 @@ def test_volumes(tmp_path):
     men = next(each for each in found.class_images if each.name == "sex: Male")
     assert men.difference.mean(axis=1).argmax() < 5  # the cue is frontal, and the face is up
     assert "middle axial slice" in text_of(tmp_path / "out/inspect.html")
+
+
+def test_a_label_with_too_few_positives_to_show_still_gets_a_report(tmp_path):
+    data = {"format": "phantom", "image_size": 16, "labels": ["Nodule"], "phantom": {"train": 14, "validation": 2, "test": 2}}
+    found = inspect({"data": data, "inspect": QUICK}, tmp_path)
+    assert found.cautions and "Age by label" in text_of(tmp_path / "inspect.html")

@@ -44,7 +44,7 @@ def age_figure(ages: pd.DataFrame) -> Figure:
     figure, (panel,) = _label_panels(labels, 1, ["positive", "negative"])
     for index, value in enumerate((1, 0)):
         rows, style = ages[ages["value"] == value], series(index) | {"linestyle": "none"}
-        height = rows["label"].map(labels.index) + 0.34 * index - 0.17
+        height = pd.Index(labels).get_indexer(rows["label"]) + 0.34 * index - 0.17
         panel.hlines(height, rows["p10"], rows["p90"], style["color"], linewidth=0.7)
         panel.hlines(height, rows["p25"], rows["p75"], style["color"], linewidth=2.2)
         panel.plot(rows["median"], height, **style)
