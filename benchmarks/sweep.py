@@ -28,7 +28,8 @@ def timed(*command):
         with suppress(psutil.Error):
             peak = max(peak, sum(each.memory_full_info().pss for each in (process, *process.children(True))))
         with suppress(psutil.TimeoutExpired):
-            assert process.wait(5) == 0, command
+            process.wait(5)
+    assert process.returncode == 0, command
     return time.perf_counter() - started, peak / 1e9
 
 
@@ -105,11 +106,12 @@ def whole_sweep(folder):
 def one_more_trial(folder):
     study = plain.phantom_study(folder, 32, 32, train=30, validation=10, test=10)
     study |= {"model": {"name": "small"}, "train": {"epochs": 1, "concurrent_trials": 1}}
-    one, many = (
-        run(study | {"seeds": list(range(count))}, f"{folder}/seeds-{count}")[0] for count in (1, 21)
+    # The first run only warms the caches.
+    _, one, many = (
+        run(study | {"seeds": list(range(count))}, f"{folder}/seeds-{count}")[0] for count in (2, 1, 41)
     )
     yield row("A study of one tiny trial, start to end", None, one, None)
-    yield row("One more one-worker trial, with its audit and MLflow run", None, (many - one) / 20, None)
+    yield row("One more one-worker trial, with its audit and MLflow run", None, (many - one) / 40, None)
 
 
 def growth(folder):

@@ -105,7 +105,9 @@ class Place:
         try:
             with partial.open("wb") as file:
                 file.write(data)
-                if len(data) > 2**16:  # weights and checkpoints must outlive a power cut; small files are cheap to redo
+                if (
+                    len(data) > 2**16
+                ):  # weights and checkpoints must outlive a power cut; small files are cheap to redo
                     file.flush()
                     os.fsync(file.fileno())
             partial.replace(target)

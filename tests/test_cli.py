@@ -14,7 +14,9 @@ def test_every_command_and_option_has_help(command):
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, fairscale_ray.cli; print(sorted({'numpy', 'pandas', 'ray', 'torch'} & set(sys.modules)))"
+    script = (
+        "import sys, fairscale_ray.cli; print(sorted({'numpy', 'pandas', 'ray', 'torch'} & set(sys.modules)))"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 

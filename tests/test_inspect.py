@@ -93,6 +93,11 @@ def test_volumes(tmp_path):
 
 
 def test_a_label_with_too_few_positives_to_show_still_gets_a_report(tmp_path):
-    data = {"format": "phantom", "image_size": 16, "labels": ["Nodule"], "phantom": {"train": 14, "validation": 2, "test": 2}}
+    data = {
+        "format": "phantom",
+        "image_size": 16,
+        "labels": ["Nodule"],
+        "phantom": {"train": 14, "validation": 2, "test": 2},
+    }
     found = inspect({"data": data, "inspect": QUICK}, tmp_path)
     assert found.cautions and "Age by label" in text_of(tmp_path / "inspect.html")

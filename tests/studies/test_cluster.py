@@ -54,7 +54,9 @@ def test_a_job_with_ddp_across_nodes_on_s3_outlives_a_lost_node(tmp_path):
         assert "ready\n" in iter(cluster.stdout.readline, "")
 
         settings = {"data.format": "table", "methods": ["baseline", "reweigh"], "tracking.uri": mlflow.url}
-        file = driving.study_file(tmp_path, settings | {"train.workers": 2, "train.epochs": 15, "train.patience": None})
+        file = driving.study_file(
+            tmp_path, settings | {"train.workers": 2, "train.epochs": 15, "train.patience": None}
+        )
         run = ["fairscale-ray", "run", file, "--data", "s3://study/data", "--out", "s3://study/out"]
         # No --working-dir: these nodes share a disk, so each would unpack it anew from under the driver.
         submit = [driving.BIN / "ray", "job", "submit", "--address", dashboard, "--", *run]
