@@ -37,7 +37,7 @@ def apart(function, *arguments):
 def our_loop(entry, steps):
     trial = entry.finish.trial
     network = place(build_network(trial.model, build_backbone(trial.model, trial.view.shape), 2), CPU)
-    scorer = Scorer(local.CPU, pipeline(CPU, plain.MEAN, plain.STD), BATCH, uses_bf16("auto", CPU))
+    scorer = Scorer(local.CPU, pipeline(CPU, plain.MEAN, plain.STD), uses_bf16("auto", CPU))
     rows, parts = trial.train.rows.take(np.arange(steps * BATCH)), [part.build() for part in trial.parts]
     return Loop(
         network, parts, rows, trial.validation.rows, trial.train.shards, scorer, trial.settings, 0, "sex"

@@ -1,10 +1,10 @@
 import subprocess
 import sys
 
+import driving
 import pytest
 from typer.main import get_command
 
-import driving
 from fairscale_ray.cli import app
 
 

@@ -7,8 +7,9 @@ import psutil
 import torch
 
 from fairscale_ray.sweep.plan import INTERNAL, Planner
+from fairscale_ray.sweep.preparing import readable
 from fairscale_ray.sweep.resources import Layout, Node, lay_out
-from fairscale_ray.sweep.sweep import Sweep, count_trials, without_unreadable
+from fairscale_ray.sweep.sweep import Sweep, count_trials
 from fairscale_ray.training.backbones import build_backbone, build_network
 
 
@@ -27,8 +28,7 @@ class Preview:
 def preview(sweep: Sweep) -> Preview:
     study, corpora = sweep.study, sweep.corpora
     built = all(corpus.read_receipts() for corpus in corpora.values())
-    readable = {name: without_unreadable(corpus) for name, corpus in corpora.items()}
-    planner, rows, model_bytes = Planner(study, readable, sweep.work), [], 0
+    planner, rows, model_bytes = Planner(study, readable(corpora), sweep.work), [], 0
     for arm in sweep.arms:
         settings = arm.candidates[0].model
         network = build_network(settings, build_backbone(settings, study.data.shape), len(study.data.labels))

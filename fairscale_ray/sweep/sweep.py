@@ -2,24 +2,20 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fairscale_ray.cohort.build import build_cohort
-from fairscale_ray.errors import InputError, RunError, some
-from fairscale_ray.feed.corpus import Corpus
 from fairscale_ray.feed.shards import Shards
-from fairscale_ray.groups import source_columns
 from fairscale_ray.storage import Place, fingerprint
 from fairscale_ray.study import Study
 from fairscale_ray.sweep.arms import Arm, Candidate, study_arms
-from fairscale_ray.sweep.plan import INTERNAL, Entry, Planner, fetch_start
+from fairscale_ray.sweep.plan import Entry, Planner, fetch_start
+from fairscale_ray.sweep.preparing import account_for_unreadable, build_corpora, lay_out_corpora, readable
 from fairscale_ray.sweep.resources import Layout, lay_out
 from fairscale_ray.sweep.selection import validation_table
-from fairscale_ray.tables import write_csv
 from fairscale_ray.terminal import Terminal
 from fairscale_ray.training.loop import History
 
@@ -27,27 +23,9 @@ if TYPE_CHECKING:
     from fairscale_ray.sweep.cluster import Cluster
 
 
-def lay_out_corpora(study: Study, arms: Sequence[Arm], work: Place) -> dict[str, Corpus]:
-    views = list(dict.fromkeys(candidate.view for arm in arms for candidate in arm.candidates))
-    keep = [column for spec in study.audit.adjust_for for column in source_columns(spec)]
-    corpora = {}
-    for name, data in {INTERNAL: study.data, **study.external}.items():
-        try:
-            cohort = build_cohort(data, work / "cohorts", keep, external=name != INTERNAL)
-            corpora[name] = Corpus.lay_out(cohort, views, study.feed, work / "shards")
-        except InputError as error:
-            raise InputError(f"external.{name}: {error}" if name else str(error)) from None
-    return corpora
-
-
 def count_trials(study: Study, arms: Sequence[Arm]) -> int:
     """An upper bound: arms that differ only after training share a trial."""
     return sum(len(arm.candidates) + len(study.seeds) - 1 for arm in arms) * (study.data.split.folds or 1)
-
-
-def without_unreadable(corpus: Corpus) -> Corpus:
-    dropped = corpus.cohort.rows["slot"].isin(corpus.unreadable)
-    return replace(corpus, cohort=corpus.cohort.without(dropped, "missing or unreadable image"))
 
 
 @dataclass
@@ -87,10 +65,8 @@ class Sweep:
     def planner(self) -> Planner:
         if not all(corpus.read_receipts() and not corpus.unreadable for corpus in self.corpora.values()):
             self._build_shards()
-        self._account_for_unreadable()
-        return Planner(
-            self.study, {name: without_unreadable(corpus) for name, corpus in self.corpora.items()}, self.work
-        )
+        account_for_unreadable(self.study, self.corpora, self.out, self.terminal)
+        return Planner(self.study, readable(self.corpora), self.work)
 
     def run(
         self, check: Callable[[Sequence[Entry]], None], watch: Callable[[Entry, History], None]
@@ -122,43 +98,10 @@ class Sweep:
         return entries
 
     def _build_shards(self) -> None:
-        from fairscale_ray.feed.ray_data import build_shards
-
-        if self.shards_checked:
-            return
-        self.terminal.say(f"Trials: {self.layout}")  # refuses what cannot fit before any decoding
-        for name, corpus in self.corpora.items():
-            with self.terminal.progress(
-                f"Preparing {len(corpus.cohort.rows):,} {name} images".replace("  ", " "),
-                len(corpus.cohort.rows),
-            ) as update:
-                done = 0
-                for count in build_shards(corpus.jobs, list(corpus.shards), corpus.folder):
-                    update(done := done + count)
-            if not corpus.read_receipts():
-                raise RunError(
-                    f"Shards that the workers wrote are not in {corpus.folder}. Is that folder shared?"
-                )
-        self.shards_checked = True
-
-    def _account_for_unreadable(self) -> None:
-        problems = pd.concat([corpus.problems() for corpus in self.corpora.values()])
-        listing = self.out / "unreadable.csv"
-        if problems.empty:
-            listing.remove()
-            return
-        write_csv(problems, listing)
-        for name, data in {INTERNAL: self.study.data, **self.study.external}.items():
-            if len(own := self.corpora[name].problems()) and not data.skip_unreadable:
-                setting = f"external.{name}" if name else "data"
-                raise InputError(
-                    f"{len(own):,} image(s) are missing or unreadable: {some(own['image'])}.\nThe first: "
-                    f"{own['problem'].iloc[0]}\n{listing} lists them all. Mend them, or set "
-                    f"{setting}.skip_unreadable to true to leave them out and count them by group."
-                )
-        self.terminal.say(
-            f"Leaving out {len(problems):,} missing or unreadable image(s), listed in {listing}"
-        )
+        if not self.shards_checked:
+            self.terminal.say(f"Trials: {self.layout}")  # refuses what cannot fit before any decoding
+            build_corpora(self.corpora, self.terminal)
+            self.shards_checked = True
 
     def decided(self, arm: Arm, fold: int | None, planner: Planner) -> Candidate | None:
         """The arm's one candidate, or the winner of its finished search."""

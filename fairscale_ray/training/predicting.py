@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from copy import deepcopy
-from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,12 +23,11 @@ from fairscale_ray.storage import Place
 from fairscale_ray.tables import as_text, find_column, read_table
 from fairscale_ray.training.model import Model, ModelCard
 from fairscale_ray.training.network import Network
-from fairscale_ray.training.scoring import activate, run_views, same_views
+from fairscale_ray.training.scoring import activate, run_views, same_views, scoring_batch
 from fairscale_ray.training.settings import ModelSettings
 from fairscale_ray.training.step import place, tune_device, uses_bf16
 
 ImageSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
-PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23}  # a CPU's batch should stay in its cache
 
 
 def best_device() -> torch.device:
@@ -126,7 +124,7 @@ def score_files(model: Model, table: pd.DataFrame) -> Iterator[tuple[np.ndarray,
     tune_device(device)
     feed, bf16 = DirectPipeline(device, card.mean, card.std), uses_bf16(card.precision, device)
     views = None if card.views is None else np.array(card.views, np.float32)
-    size = max(1, PIXELS_PER_BATCH[device.type] // prod(card.preprocessing.shape))
+    size = scoring_batch(card.preprocessing.shape, device)
     for step, (pixels, problems) in enumerate(load_batches(table, card, size)):
 
         def score(network: Network, which: np.ndarray, pixels: np.ndarray = pixels) -> np.ndarray:

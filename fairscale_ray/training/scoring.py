@@ -1,7 +1,8 @@
 """Running a network over images: every row exactly once, on any number of workers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 import torch
@@ -13,6 +14,13 @@ from fairscale_ray.feed.shards import Shards
 from fairscale_ray.kernels import identity
 from fairscale_ray.training.network import Network
 from fairscale_ray.training.team import Team
+
+# Enough to repay casting the weights for each batch, and on a CPU few enough to stay in its cache.
+PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23}
+
+
+def scoring_batch(shape: Sequence[int], device: torch.device) -> int:
+    return max(1, PIXELS_PER_BATCH[device.type] // prod(shape))
 
 
 def activate(logits: Tensor, exclusive: bool) -> Tensor:
@@ -40,7 +48,6 @@ def same_views(views: np.ndarray | None, count: int) -> np.ndarray:
 class Scorer:
     team: Team
     pipeline: DirectPipeline
-    batch_size: int
     bf16: bool
 
     def __call__(
@@ -57,10 +64,11 @@ class Scorer:
         """
         order = np.argsort(slots, kind="stable")  # so that a stream holds one shard at a time
         mine = np.array_split(order, self.team.size)[self.team.rank]
+        size = scoring_batch(shards.shape, self.team.device)
 
         def batches() -> Iterator[tuple[Tensor, Tensor]]:
-            for step, images in enumerate(gather(shards, slots[mine], self.batch_size)):
-                positions = mine[step * self.batch_size :][: self.batch_size]
+            for step, images in enumerate(gather(shards, slots[mine], size)):
+                positions = mine[step * size :][:size]
                 logits, features = run_views(network, self.pipeline, images, views(positions), self.bf16)
                 yield logits, features if keep_features else features.new_empty(len(features), 0)
 

@@ -43,11 +43,8 @@ def run_trial(
 
 
 def _scorer(trial: Trial, team: Team, card: ModelCard) -> Scorer:
-    settings = trial.settings
     feed = pipeline(team.device, card.mean, card.std)
-    return Scorer(
-        team, feed, -(-settings.batch_size // team.size), uses_bf16(settings.precision, team.device)
-    )
+    return Scorer(team, feed, uses_bf16(trial.settings.precision, team.device))
 
 
 def _train(trial: Trial, team: Team, shards: Shards, report: Callable[[dict[str, float]], None]) -> Model:
