@@ -5,25 +5,27 @@ import pandas as pd
 from fairscale_ray.auditing.metrics import MACRO
 from fairscale_ray.auditing.result import Audit, headline
 from fairscale_ray.report.section import Block, Figure, Section, Table
-from fairscale_ray.report.study_sweep import interval
+from fairscale_ray.report.study_sweep import estimate_cell
 from fairscale_ray.report.style import MUTED, panels, series, shorten, styled
+from fairscale_ray.report.wording import metric_name
 from fairscale_ray.sweep.arms import UNTRAINED
 
 
-def _overall(table: pd.DataFrame) -> pd.DataFrame:
-    return table[table["group"] == MACRO]
+def _shown(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the rows that rest on too few patients."""
+    return table[~table["note"].astype("str").str.startswith("too few", na=False)]
 
 
 @styled()
 def probe_section(probes: pd.DataFrame, audit: Audit) -> Section:
-    overall, claim = _overall(probes), audit.settings.primary
-    if overall.empty:
+    if probes.empty or (overall := _shown(probes[probes["group"] == MACRO])).empty:
         return Section("", [])
+    claim = audit.settings.primary
     cells = overall.assign(
-        cell=[interval(*row) for row in overall[["estimate", "low", "high"]].to_numpy(float)]
+        cell=[estimate_cell(*row) for row in overall[["estimate", "low", "high"]].to_numpy(float)]
     )
     wide = cells.pivot_table(
-        "cell", ["attribute", "method"], "split", aggfunc="first", sort=False
+        "cell", ["split", "method"], "attribute", aggfunc="first", sort=False
     ).reset_index()
     gaps = headline(audit.gaps)
     gaps = gaps[(gaps["label"] == claim.label) & (gaps["metric"] == claim.metric)]
@@ -41,7 +43,7 @@ def probe_section(probes: pd.DataFrame, audit: Audit) -> Section:
         ax.set(
             title=shorten(attribute),
             xlabel="probe AUROC",
-            ylabel=f"{claim.metric.upper()} gap",
+            ylabel=f"{metric_name(claim.metric)} gap",
             ylim=(0, None),
         )
     blocks: list[Block] = [
@@ -57,27 +59,27 @@ def probe_section(probes: pd.DataFrame, audit: Audit) -> Section:
 
 
 def network_section(networks: pd.DataFrame) -> Section:
-    if networks.empty:
+    if networks.empty or _shown(networks).empty:
         return Section("", [])
     records: dict[tuple[str, str, str], dict[str, object]] = {}
-    for row in networks.itertuples():
+    for row in _shown(networks).itertuples():
         images = {"test": "clean", "distorted": "distorted"}.get(row.split, f"{row.split}, clean")
         record, distorted = (
             records.setdefault((row.attribute, images, row.group), {}),
             row.method.endswith("+augment"),
         )
-        record["trained distorted" if distorted else "trained clean"] = interval(
+        record["trained distorted" if distorted else "trained clean"] = estimate_cell(
             row.estimate, row.low, row.high
         )
         if distorted:
             record |= {
-                "paired change": interval(row.change, row.change_low, row.change_high, "+"),
+                "paired change": estimate_cell(row.change, row.change_low, row.change_high, "+"),
                 "finding": row.finding,
             }
     table = pd.DataFrame.from_dict(records, "index").reset_index(names=["attribute", "test images", "group"])
     blocks: list[Block] = [
         "Networks were trained to read each attribute, with and without distortions. Each is tested on both kinds "
         "of image, so that a change in the network is not confused with a change in its input.",
-        Table(table, "AUROC of each group against the rest.", keys=3),
+        Table(table, "AUROC of each group against the rest, for groups of 10 patients or more.", keys=3),
     ]
     return Section("Reading the groups from the images", blocks)

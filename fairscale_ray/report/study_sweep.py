@@ -10,6 +10,7 @@ from fairscale_ray.auditing.result import Audit, headline
 from fairscale_ray.report.section import Block, Callout, Cell, Details, Figure, Section, Table
 from fairscale_ray.report.style import panels, series, styled
 from fairscale_ray.report.summaries import where
+from fairscale_ray.report.wording import fixed, interval
 from fairscale_ray.study import Study
 from fairscale_ray.sweep.results import Result
 
@@ -31,10 +32,8 @@ def failure_section(failures: Mapping[str, str]) -> Section:
     return Section("Trials that failed and are left out", blocks)
 
 
-def interval(value: float, low: float, high: float, sign: str = "") -> Cell:
-    if pd.isna(value):
-        return Cell("–")
-    return Cell(f"{value:{sign}.3f}", "" if pd.isna(low) else f"{low:{sign}.3f} to {high:{sign}.3f}")
+def estimate_cell(value: float, low: float, high: float, sign: str = "") -> Cell:
+    return Cell(fixed(value, 3, sign), interval(low, high, 3, sign))
 
 
 def selection_section(
@@ -60,7 +59,7 @@ def selection_section(
         if len(costs):
             costs = costs.assign(
                 cell=[
-                    interval(change, low, high, "+")
+                    estimate_cell(change, low, high, "+")
                     for change, low, high in costs[["change", "low", "high"]].to_numpy(float)
                 ]
             )
@@ -117,7 +116,7 @@ def outcome_table(audit: Audit) -> pd.DataFrame:
     table = pd.DataFrame({"method": audit.methods})
     for title, rows, value in (("AUROC", auroc, "estimate"), ("gap", gap, "gap")):
         table[title] = [
-            interval(*row) for row in rows.reindex(audit.methods)[[value, "low", "high"]].to_numpy(float)
+            estimate_cell(*row) for row in rows.reindex(audit.methods)[[value, "low", "high"]].to_numpy(float)
         ]
     table[f"against {audit.settings.reference}"] = table["method"].map(findings).fillna("")
     return table.assign(verdict=table["method"].map(audit.verdicts)) if audit.verdicts else table
