@@ -1,5 +1,5 @@
 # Wang et al., "Drop the shortcuts", on chest X-rays: experiments A to D, every method, distortion at
-# training and test time, single distortions, and CheXpert as the external cohort. Days of GPU time.
+# training and test time, single distortions, and CheXpert as the external cohort. About 30 GPU-hours, by estimate.
 name: paper1-xray
 data:
   format: mimic

@@ -62,7 +62,7 @@ def test_a_trial_learns_under_nccl(tmp_path, compiled):
     )
 
 
-def test_compiled_trials_learn_one_after_another_in_cuda_graphs(tmp_path):
+def test_compiled_trials_learn_one_after_another(tmp_path):
     overrides = {"methods": ["baseline", "fairalm"], "train.epochs": 10, "train.compile": True}
     for entry in local.train(tmp_path, overrides, team=Team(GPU))[1]:
         assert (

@@ -70,11 +70,7 @@ class Step:
             self.forward = DistributedDataParallel(network, gradient_as_bucket_view=True, **_NO_BUFFER_SYNC)
         if compiled:
             torch.compiler.reset()  # a reused actor would otherwise reach the limit on recompiling, and stop
-            # A deep network's step is bound by kernel launches, which a CUDA graph replays as one.
-            graphed = team.device.type == "cuda" and not team.distributed
-            self.forward = torch.compile(
-                self.forward, dynamic=False, mode="reduce-overhead" if graphed else None
-            )
+            self.forward = torch.compile(self.forward, dynamic=False)
 
     def __call__(self, images: Tensor, index: Tensor) -> Tensor:
         """`images` are this worker's, padding included; `index` names the rows of the whole global batch."""
