@@ -58,13 +58,17 @@ def test_wang_on_x_rays_from_mimic_to_chexpert(data, tmp_path):
     assert (
         "before fine-tuning" in set(result.tables["probes"]["method"]) and "Where the networks look" in page
     )
+    assert "Reading the groups from the images" in page and "What the features encode" in page
     scores = pd.read_parquet(tmp_path / "predictions" / "baseline" / "seed-0.parquet")
     assert scores["threshold_No Finding"].nunique() == 1 and scores["split"].nunique() == 3  # frozen
 
 
 def test_wang_on_mri(data, tmp_path):
     result, page = run("paper1-mri", data / "adni", tmp_path, {"data.image_size": 16, "train.batch_size": 16})
-    assert result.metrics["method"].nunique() == 11 and "Reading the groups from the images" in page
+    assert result.metrics["method"].nunique() == 11
+    networks = result.tables["attribute_networks"]
+    assert set(networks["attribute"]) == {"age", "sex"} and networks["estimate"].notna().any()
+    assert "Reading the groups from the images" not in page  # no group has 10 test patients
 
 
 def test_a_3d_resnet_trains_and_predicts(data, tmp_path):
