@@ -50,6 +50,12 @@ def group_order(groups: pd.Series) -> list[str]:
     return sorted((str(name) for name in groups.dropna().unique()), key=lambda name: (key(name), name))
 
 
+def spelling_key(names: pd.Series) -> pd.Series:
+    """What spellings of one group share: they may differ in case, spacing or a closing full stop."""
+    tidy = as_text(names).str.normalize("NFKC").str.replace(r"\s+", " ", regex=True)
+    return tidy.str.casefold().str.rstrip(".")
+
+
 def _one_column(table: pd.DataFrame, part: str) -> pd.Series:
     name, has_edges, listed = (piece.strip() for piece in part.partition(":"))
     column = find_column(table, name)
@@ -70,7 +76,7 @@ def _one_column(table: pd.DataFrame, part: str) -> pd.Series:
 
 def _merge_spellings(spellings: pd.Series, counts: np.ndarray, is_sex: bool) -> pd.Series:
     """Spellings that differ only in case or a full stop take the commonest of them."""
-    folded = spellings.str.casefold().str.rstrip(".")
+    folded = spelling_key(spellings)
     commonest = spellings.take(np.argsort(-counts, kind="stable")).groupby(folded).first().to_dict()
     return folded.map(commonest | (_SEXES | {"u": None} if is_sex else {})).astype("str")
 

@@ -10,7 +10,8 @@ from fairscale_ray.kernels import KINDS, Distortions
 from fairscale_ray.storage import Place
 from fairscale_ray.tables import write_csv
 from fairscale_ray.terminal import Terminal
-from fairscale_ray.training.model import Model, ModelCard
+from fairscale_ray.training.card import ModelCard
+from fairscale_ray.training.model import Model
 from fairscale_ray.training.predicting import (
     ImageSource,
     best_device,

@@ -8,7 +8,7 @@ from captum.attr import IntegratedGradients, LayerGradCam
 from torch import Tensor, nn
 
 from fairscale_ray.kernels import identity, warp
-from fairscale_ray.training.model import ModelCard
+from fairscale_ray.training.card import ModelCard
 from fairscale_ray.training.network import Network
 
 KINDS = ("Grad-CAM", "integrated gradients")

@@ -12,10 +12,11 @@ from fairscale_ray.feed.shards import Shards
 from fairscale_ray.storage import Place, fingerprint
 from fairscale_ray.study import Study
 from fairscale_ray.sweep.arms import Arm, Candidate, study_arms
-from fairscale_ray.sweep.plan import Entry, Planner, fetch_start
+from fairscale_ray.sweep.plan import Entry, Planner
 from fairscale_ray.sweep.preparing import account_for_unreadable, build_corpora, lay_out_corpora, readable
 from fairscale_ray.sweep.resources import Layout, lay_out
 from fairscale_ray.sweep.selection import validation_table
+from fairscale_ray.sweep.starts import fetch_start
 from fairscale_ray.terminal import Terminal
 from fairscale_ray.training.loop import History
 

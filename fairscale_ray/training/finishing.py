@@ -10,7 +10,8 @@ from fairscale_ray.feed.shards import Shards
 from fairscale_ray.kernels import KINDS, Distortions
 from fairscale_ray.methods.base import Method
 from fairscale_ray.rows import Rows
-from fairscale_ray.training.model import CARD, EVERYONE, WEIGHTS, Model
+from fairscale_ray.training.card import EVERYONE
+from fairscale_ray.training.model import CARD, WEIGHTS, Model
 from fairscale_ray.training.network import Network
 from fairscale_ray.training.probe import fit_probe
 from fairscale_ray.training.scoring import Scorer, activate, same_views

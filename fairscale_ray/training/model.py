@@ -3,50 +3,19 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
 
 from fairscale_ray.errors import InputError, some
-from fairscale_ray.imaging.settings import Preprocessing
-from fairscale_ray.settings import Settings
 from fairscale_ray.storage import Place
 from fairscale_ray.training.backbones import build_backbone, build_network
+from fairscale_ray.training.card import FORMAT_VERSION, ModelCard
 from fairscale_ray.training.network import Network
-from fairscale_ray.training.settings import ModelSettings, Precision
 from fairscale_ray.training.step import place
 
-FORMAT_VERSION = 1
 WEIGHTS, CARD = "weights.safetensors", "model.json"
-EVERYONE = ""  # stands for the group of a network or threshold that serves all, and for a missing group
-
-
-class ModelCard(Settings):
-    format_version: int = FORMAT_VERSION
-    labels: tuple[str, ...]
-    exclusive: bool = False  # the labels are the classes of one attribute
-    network: ModelSettings
-    preprocessing: Preprocessing
-    brain_masks: bool = False  # the volumes that it learnt from were masked
-    mean: float
-    std: float
-    precision: Precision = "auto"
-    views: list[list[float]] | None = None  # warp coefficients of the views that are averaged
-    attributes: dict[str, str] = {}  # how to find each attribute below in a table: `age` → `age:40,60,80`
-    route_by: tuple[str, ...] = ()
-    routes: tuple[str, ...] = (EVERYONE,)  # each network's group
-    threshold_by: tuple[str, ...] = ()
-    thresholds: dict[str, list[float | None]] = {}  # per group and label; None where it could not be fitted
-    provenance: dict[str, Any] = {}
-
-    def thresholds_for(self, groups: np.ndarray) -> np.ndarray:
-        """(rows, labels). A group without a threshold of its own gets everyone's."""
-        names, which = np.unique(groups.astype(str), return_inverse=True)
-        shared = np.array(self.thresholds.get(EVERYONE, [None] * len(self.labels)), float)
-        own = np.array([self.thresholds.get(name, shared) for name in names], float).reshape(-1, len(shared))
-        return np.where(np.isnan(own), shared, own)[which]
 
 
 def pack_weights(module: torch.nn.Module) -> bytes:

@@ -21,7 +21,8 @@ from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.rows import join_groups
 from fairscale_ray.storage import Place
 from fairscale_ray.tables import as_text, find_column, read_table
-from fairscale_ray.training.model import Model, ModelCard
+from fairscale_ray.training.card import ModelCard
+from fairscale_ray.training.model import Model
 from fairscale_ray.training.network import Network
 from fairscale_ray.training.scoring import activate, run_views, same_views, scoring_batch
 from fairscale_ray.training.settings import ModelSettings

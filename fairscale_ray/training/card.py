@@ -1,0 +1,38 @@
+"""The model card: all that is needed to use a model's weights."""
+
+from typing import Any
+
+import numpy as np
+
+from fairscale_ray.imaging.settings import Preprocessing
+from fairscale_ray.settings import Settings
+from fairscale_ray.training.settings import ModelSettings, Precision
+
+FORMAT_VERSION = 2
+EVERYONE = ""  # stands for the group of a network or threshold that serves all, and for a missing group
+
+
+class ModelCard(Settings):
+    format_version: int = FORMAT_VERSION
+    labels: tuple[str, ...]
+    exclusive: bool = False  # the labels are the classes of one attribute
+    network: ModelSettings
+    preprocessing: Preprocessing
+    brain_masks: bool = False  # the volumes that it learnt from were masked
+    mean: float
+    std: float
+    precision: Precision = "auto"
+    views: list[list[float]] | None = None  # warp coefficients of the views that are averaged
+    attributes: dict[str, str] = {}  # how to find each attribute below in a table: `age` → `age:40,60,80`
+    route_by: tuple[str, ...] = ()
+    routes: tuple[str, ...] = (EVERYONE,)  # each network's group
+    threshold_by: tuple[str, ...] = ()
+    thresholds: dict[str, list[float | None]] = {}  # per group and label; None where it could not be fitted
+    provenance: dict[str, Any] = {}
+
+    def thresholds_for(self, groups: np.ndarray) -> np.ndarray:
+        """(rows, labels). A group without a threshold of its own gets everyone's."""
+        names, which = np.unique(groups.astype(str), return_inverse=True)
+        shared = np.array(self.thresholds.get(EVERYONE, [None] * len(self.labels)), float)
+        own = np.array([self.thresholds.get(name, shared) for name in names], float).reshape(-1, len(shared))
+        return np.where(np.isnan(own), shared, own)[which]
