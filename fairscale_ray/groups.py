@@ -10,12 +10,26 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from fairscale_ray.errors import InputError, suggest
+from fairscale_ray.errors import InputError, some, suggest
 from fairscale_ray.tables import MISSING_WORDS, as_numbers, as_text, find_column
 
 AGE_EDGES = (40.0, 60.0, 80.0)
 OLDEST_AGE = 125
-_UNKNOWN = MISSING_WORDS | {"unknown", "unk", "missing", "not recorded", "not stated", "declined"}
+MOST_GROUPS = 40
+# A value is unrecorded if it says so and says nothing else: "Patient Declined", but not "Unknown primary".
+_NO_ANSWER = re.compile(
+    r"\b(unk|unknown|asku|missing|declines?|declined|refus(ed|es|al)|unable|withheld|blank|not|don t|doesn t"
+    r"|un(available|specified|reported|recorded|disclosed|answered|stated|obtainable)"
+    r"|no (answer|response|information|data|reply))\b"
+)
+_ABOUT_ANSWERING = re.compile(
+    r"\b(patient|pt|i|self|race|ethnicity|ethnic|group|sex|gender|other|and|or|to|by|be|but|on|file|do|does|did"
+    r"|know|known|say|given?|available|applicable|information|prefer(s|red)?|choo?ses?|wish|want|rather"
+    r"|(answer|obtain|respond|report|record|collect|document|ask|enter|list)(ed)?"
+    r"|(state|provide|disclose|determine)d?|(specif|identif)(y|ied))\b"
+)
+_NUMBER = r"[+-]?[\d.,]+([eE][+-]?\d+)?"
+_SENTINELS = r"[-−](1|9+)([.,]0*)?"
 _SEXES = {"f": "Female", "female": "Female", "woman": "Female", "m": "Male", "male": "Male", "man": "Male"}
 _YEARS_PER_UNIT = {"y": 1.0, "m": 1 / 12, "w": 7 / 365.25, "d": 1 / 365.25}
 
@@ -50,28 +64,85 @@ def group_order(groups: pd.Series) -> list[str]:
     return sorted((str(name) for name in groups.dropna().unique()), key=lambda name: (key(name), name))
 
 
+def group_codes(groups: pd.Series) -> tuple[list[str], np.ndarray]:
+    """The groups in order and each row's place among them. Rows with none come one past the last."""
+    codes, distinct = pd.factorize(groups.astype("str"))
+    if len(distinct) > MOST_GROUPS:
+        raise InputError(
+            f"{groups.name!r} has {len(distinct):,} different values ({some(distinct, 3)}); the most is "
+            f"{MOST_GROUPS}. Merge rare values or, for numbers, give bands, as in age:40,60,80."
+        )
+    names = group_order(pd.Series(distinct))
+    return names, np.array([*map(names.index, distinct), len(names)], np.uint8)[codes]
+
+
 def spelling_key(names: pd.Series) -> pd.Series:
     """What spellings of one group share: they may differ in case, spacing or a closing full stop."""
     tidy = as_text(names).str.normalize("NFKC").str.replace(r"\s+", " ", regex=True)
     return tidy.str.casefold().str.rstrip(".")
 
 
+def measurements(table: pd.DataFrame, spec: str) -> pd.Series | None:
+    """The numbers in a column of ages or of fractional measurements; None if the spec names groups."""
+    if ":" in spec or "*" in spec:
+        return None
+    cells = _recorded(table, spec.strip())
+    if not _has_numbers(cells):
+        return None
+    if _is_age(spec):
+        return _years(cells, top_edge=0)
+    numeric = cells.dropna().str.fullmatch(_NUMBER).all()
+    return as_numbers(cells) if numeric and (as_numbers(cells) % 1 > 0).any() else None
+
+
+def name_words(name: str) -> set[str]:
+    """The words of a column's name, in lower case: `PatientAge` has `patient` and `age`."""
+    return set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def _is_age(name: str) -> bool:
+    return "age" in name_words(name) and not name_words(name) & {"group", "band", "category", "decile"}
+
+
+def _has_numbers(cells: pd.Series) -> bool:
+    return cells.drop_duplicates().str.fullmatch(rf"(?i){_NUMBER} ?([ymwd][a-z]*)?").any()
+
+
 def _one_column(table: pd.DataFrame, part: str) -> pd.Series:
     name, has_edges, listed = (piece.strip() for piece in part.partition(":"))
+    edges = _edges(part, listed) if has_edges else AGE_EDGES if _is_age(name) else ()
+    cells = _recorded(table, name, signed=bool(edges) and edges[0] <= 0)
+    if edges and _has_numbers(cells):
+        return _bands(_years(cells, edges[-1]) if _is_age(name) else as_numbers(cells), edges)
+    codes, spellings = pd.factorize(cells, use_na_sentinel=False)
+    is_sex = bool(name_words(name) & {"sex", "gender"})
+    return (
+        _merge_spellings(pd.Series(spellings), np.bincount(codes), is_sex).take(codes).set_axis(table.index)
+    )
+
+
+def _recorded(table: pd.DataFrame, name: str, signed: bool = False) -> pd.Series:
+    """A column as tidy text, NaN wherever a cell stands for "not recorded". `signed` values may be −1."""
     column = find_column(table, name)
     if column is None:
         raise InputError(f"There is no column {name!r} to group by. {suggest(name, map(str, table.columns))}")
     codes, distinct = pd.factorize(table[column], use_na_sentinel=False)
     spellings = as_text(pd.Series(distinct)).str.normalize("NFKC").str.replace(r"\s+", " ", regex=True)
-    spellings = spellings.mask(spellings.str.casefold().isin(_UNKNOWN))
-    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-    is_age = "age" in words and not words & {"group", "band", "category", "decile"}
-    edges = _edges(part, listed) if has_edges else AGE_EDGES if is_age else ()
-    if edges and spellings.str.fullmatch(r"(?i)[+-]?[\d.,]+(e[+-]?\d+)? ?([ymwd][a-z]*)?").any():
-        cells = spellings.take(codes).set_axis(table.index).rename(column)
-        return _bands(_years(cells, edges[-1]) if is_age else as_numbers(cells), edges)
-    names = _merge_spellings(spellings, np.bincount(codes), is_sex=bool(words & {"sex", "gender"}))
-    return names.take(codes).set_axis(table.index)
+    folded = spellings.str.casefold()
+    unrecorded = folded.isin(MISSING_WORDS) | folded.map(_is_no_answer, na_action="ignore").eq(True)
+    if name_words(name) & {"sex", "gender", "race", "ethnicity", "age"}:  # but "None" is a kind of insurance
+        unrecorded |= folded == "none"
+    sentinel = spellings.str.fullmatch(_SENTINELS)
+    others = spellings[~sentinel & ~unrecorded].dropna()
+    # Among other negative numbers, or as the opposite of 1, −1 is a value.
+    if not (signed or others.str.match(r"[-−][\d.,]").any() or set(others) == {"1"}):
+        unrecorded |= sentinel
+    return spellings.mask(unrecorded).take(codes).set_axis(table.index).rename(column)
+
+
+def _is_no_answer(value: str) -> bool:
+    rest, found = _NO_ANSWER.subn("", re.sub(r"[\W_]+", " ", value))
+    return bool(found) and not _ABOUT_ANSWERING.sub("", rest).strip()
 
 
 def _merge_spellings(spellings: pd.Series, counts: np.ndarray, is_sex: bool) -> pd.Series:

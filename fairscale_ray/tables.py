@@ -6,8 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,17 +17,22 @@ from fairscale_ray.errors import InputError, suggest
 from fairscale_ray.storage import Place
 
 Source: TypeAlias = str | os.PathLike[str] | Place | pd.DataFrame
+Uncertain: TypeAlias = Literal["negative", "positive", "missing", "drop"]
 
+UTF8 = "utf-8"
+MOST_LINE_BYTES = 1 << 22
+MOST_COLUMNS = 20_000
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "–", "—", "?", "."})
 _LABEL_WORDS = dict.fromkeys(("yes", "y", "true", "t", "positive", "pos"), "1") | dict.fromkeys(
     ("no", "n", "false", "f", "negative", "neg"), "0"
 )
 _HEADER_SEARCH_ROWS = 30
+_LONG_LINE = f"a row is longer than the limit of {MOST_LINE_BYTES >> 20} MB, or a quote is never closed"
 _FORMULA_START = r"[=+\-@\t\r]"
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 
 
-def read_table(source: Source, expect: Sequence[str] = ()) -> pd.DataFrame:
+def read_table(source: Source, expect: Sequence[str] = (), encoding: str = UTF8) -> pd.DataFrame:
     """Read CSV, TSV (either also gzipped), a workbook or Parquet.
 
     Cells of text files and workbooks come back as trimmed text, NaN where blank. Columns that loosely
@@ -38,7 +42,8 @@ def read_table(source: Source, expect: Sequence[str] = ()) -> pd.DataFrame:
         name, frame = "The table", source.rename(columns=str)
     else:
         place = Place.of(source)
-        name, frame = place.name, _read_file(place, expect)
+        name, frame = place.name, _read_file(place, expect, encoding)
+    frame = _without_twins(frame)
     renamed: dict[str, str] = {}
     for wanted in expect:
         found = find_column(frame, wanted)
@@ -68,6 +73,35 @@ def as_text(column: pd.Series) -> pd.Series:
     return text.mask(text == "")
 
 
+def as_ids(column: pd.Series) -> pd.Series:
+    """As `as_text`, but ids that have lost digits are refused: they would merge different people."""
+    ids = as_text(column)
+    rounded = ids.str.fullmatch(r"\d(?:[.,]\d+)?[eE]\+\d+")
+    if column.dtype == np.float32:
+        rounded |= column.abs() >= 2**24
+    _refuse(column, rounded, "is an id that a spreadsheet has rounded. Export it again with ids as text")
+    return ids
+
+
+def id_key(ids: pd.Series) -> pd.Series:
+    """What spellings of one id share: saving a table can change its case, leading zeros and `.0`."""
+    return as_text(ids).str.casefold().str.replace(r"^0*(\d+?)(?:\.0+)?$", r"\1", regex=True)
+
+
+def as_patients(column: pd.Series) -> pd.Series:
+    """Patient ids. One patient under two spellings would count twice, or land in two splits."""
+    patients = as_ids(column)
+    distinct = patients.dropna().drop_duplicates()
+    keys = id_key(distinct)
+    if keys.duplicated().any():
+        alike = distinct[keys == keys[keys.duplicated()].iloc[0]]
+        raise InputError(
+            f"The patient ids {' and '.join(map(repr, alike))} differ only in spelling. "
+            "Write them alike if they are one patient, and clearly apart if not."
+        )
+    return patients
+
+
 def as_numbers(column: pd.Series) -> pd.Series:
     """Floats, NaN where missing. Reads decimal commas and percentages (85% is 0.85)."""
     if pd.api.types.is_numeric_dtype(column):
@@ -82,13 +116,18 @@ def as_numbers(column: pd.Series) -> pd.Series:
 
 
 def as_labels(column: pd.Series) -> pd.Series:
-    """0, 1 or NaN (unknown), from 0/1, yes/no or true/false."""
+    """1, 0, −1 (uncertain) or NaN (unknown), from numbers, yes/no or true/false."""
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
-    words = as_text(pd.Series(distinct)).str.lower().fillna("")
+    words = as_text(pd.Series(distinct)).str.lower().str.replace("−", "-").fillna("")
     values = pd.to_numeric(words.replace(_LABEL_WORDS).str.replace(",", "."), errors="coerce")
-    unreadable = ~(values.isin([0, 1]) | words.isin(MISSING_WORDS))
+    unreadable = ~(values.isin([-1, 0, 1]) | words.isin(MISSING_WORDS))
     _refuse(column, unreadable.to_numpy()[codes], "is not a label. Use 0/1, yes/no, true/false or a blank")
     return pd.Series(values.to_numpy("float64")[codes], index=column.index, name=column.name)
+
+
+def settle_uncertain(labels: pd.Series, policy: Uncertain) -> pd.Series:
+    """Under `drop`, leaving the row out is the caller's part."""
+    return labels.replace(-1, {"negative": 0.0, "positive": 1.0}.get(policy, np.nan))
 
 
 def write_csv(frame: pd.DataFrame, place: Place) -> None:
@@ -105,6 +144,17 @@ def write_csv(frame: pd.DataFrame, place: Place) -> None:
 def _defused(cell: object) -> object:
     runs = isinstance(cell, str) and re.match(_FORMULA_START, cell) and not re.fullmatch(_NUMBER, cell)
     return f"'{cell}" if runs else cell
+
+
+def _without_twins(frame: pd.DataFrame) -> pd.DataFrame:
+    """A merge often repeats a column. Identical copies under one name are one column."""
+    first: dict[str, int] = {}
+    kept = []
+    for position, name in enumerate(frame.columns):
+        original = first.setdefault(name, position)
+        if original == position or not frame.iloc[:, position].equals(frame.iloc[:, original]):
+            kept.append(position)
+    return frame.iloc[:, kept]
 
 
 def _loose(name: object) -> str:
@@ -136,7 +186,7 @@ def _typed_numbers(column: pd.Series) -> pd.Series:
     return numbers.mask(percent, numbers / 100)
 
 
-def _read_file(place: Place, expect: Sequence[str]) -> pd.DataFrame:
+def _read_file(place: Place, expect: Sequence[str], encoding: str) -> pd.DataFrame:
     if not place.exists() or place.is_dir():
         raise InputError(f"There is no file at {place}. Check the path.")
     suffix = place.name.lower().rpartition(".")[2]
@@ -145,13 +195,17 @@ def _read_file(place: Place, expect: Sequence[str]) -> pd.DataFrame:
             frame = pd.read_parquet(place.path, filesystem=place.filesystem)
             return frame.reset_index(drop=frame.index.names == [None])
         is_workbook = suffix in ("xlsx", "xlsm", "xls", "xlsb", "ods")
-        frame = _read_workbook(place, expect) if is_workbook else _read_delimited(place, expect)
+        frame = _read_workbook(place, expect) if is_workbook else _read_delimited(place, expect, encoding)
+    except LookupError:
+        raise InputError(f"--encoding: {encoding!r} is not a text encoding. Try cp1252 or utf-16.") from None
     except (pa.ArrowException, csv.Error, ValueError, OSError) as error:
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
-            raise InputError(f'{place.name} is not UTF-8 text. Save it as "CSV UTF-8" or xlsx.') from None
-        raise InputError(
-            f"Cannot read {place.name} as a table: {str(error)[:200]}. Mend or re-save it."
-        ) from None
+            raise InputError(
+                f"{place.name} is not {encoding.upper()} text. Name its encoding with --encoding, such as "
+                'cp1252 or utf-16, or save it as "CSV UTF-8" or xlsx.'
+            ) from None
+        cause = _LONG_LINE if "straddl" in str(error) else str(error)[:200]
+        raise InputError(f"Cannot read {place.name} as a table: {cause}. Mend or re-save it.") from None
     for position in range(frame.shape[1]):
         text = as_text(frame.iloc[:, position])
         if text.str.startswith("'").any():
@@ -191,9 +245,11 @@ def _read_workbook(place: Place, expect: Sequence[str]) -> pd.DataFrame:
     )
 
 
-def _read_delimited(place: Place, expect: Sequence[str]) -> pd.DataFrame:
-    with io.TextIOWrapper(place.filesystem.open_input_stream(place.path), "utf-8-sig", newline="") as text:
-        lines = list(islice(text, _HEADER_SEARCH_ROWS))
+def _read_delimited(place: Place, expect: Sequence[str], encoding: str) -> pd.DataFrame:
+    with io.TextIOWrapper(place.filesystem.open_input_stream(place.path), encoding, newline="") as text:
+        lines = [text.readline(MOST_LINE_BYTES).removeprefix("\ufeff") for _ in range(_HEADER_SEARCH_ROWS)]
+    if max(map(len, lines)) >= MOST_LINE_BYTES - 1:
+        raise ValueError(_LONG_LINE)
     readings = {
         mark: [next(csv.reader([line[:100_000]], delimiter=mark)) for line in lines] for mark in ",;\t|"
     }
@@ -201,11 +257,15 @@ def _read_delimited(place: Place, expect: Sequence[str]) -> pd.DataFrame:
     (named, _), header = _find_header(readings[separator], expect)
     if named < 0:
         raise ValueError("it is empty")
-    names = [cell.strip() for cell in readings[separator][header]]
+    names = [cell.strip() for cell in next(csv.reader([lines[header]], delimiter=separator))]
+    if len(names) > MOST_COLUMNS:
+        raise ValueError(f"it has {len(names):,} columns, and the most is {MOST_COLUMNS:,}")
     positions = [str(position) for position in range(len(names))]
     table = pyarrow.csv.read_csv(
         place.filesystem.open_input_stream(place.path),
-        pyarrow.csv.ReadOptions(skip_rows=header + 1, column_names=positions, block_size=1 << 22),
+        pyarrow.csv.ReadOptions(
+            skip_rows=header + 1, column_names=positions, block_size=MOST_LINE_BYTES, encoding=encoding
+        ),
         pyarrow.csv.ParseOptions(
             delimiter=separator,
             newlines_in_values=True,

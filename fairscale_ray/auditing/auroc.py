@@ -21,7 +21,8 @@ def class_aurocs(
     """One row per score set and class, then `macro`, with the paired change from the first set.
 
     `truth` is [row, class] of 0, 1 or NaN. Each set is [row, class], or a list of those with one per seed.
-    The columns are `method, label, estimate, low, high, note, change, change_low, change_high, finding`.
+    The columns are `method, label, estimate, low, high, note, patients_used, change, change_low, change_high,
+    finding`.
     """
     keys = [f"class {index}" for index in range(len(classes))]  # a class may be called anything
     cohort = pd.DataFrame(truth, columns=keys).assign(patient=np.asarray(patients), cohort="whole")
@@ -38,6 +39,8 @@ def class_aurocs(
     changes = changes[["method", "label", "change", "low", "high", "finding"]].rename(
         columns={"low": "change_low", "high": "change_high"}
     )
-    table = levels[["method", "label", "estimate", "low", "high", "note"]].merge(changes, how="left")
+    table = levels[["method", "label", "estimate", "low", "high", "note", "patients_used"]].merge(
+        changes, how="left"
+    )
     table = table.astype(dict.fromkeys(["change", "change_low", "change_high"], float))
     return table.replace({"label": dict(zip(keys, classes, strict=True))})

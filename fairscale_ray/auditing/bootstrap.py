@@ -11,9 +11,9 @@ import numpy as np
 from numba import njit
 
 BINS = 10
-# The sums that a sweep returns. The first eight tally rows by outcome:
-# 4 × label + 2 × called positive + called positive at the matched threshold.
-NO_RESULT, NEGATIVES, POSITIVES, DISCORDANT, PRECISIONS, LOSS, SQUARES, RESIDUALS = range(8, 16)
+# The sums that a sweep returns. The first six tally rows by outcome: 2 × label + called positive if scored.
+TRUE_NEGATIVE, FALSE_POSITIVE, FALSE_NEGATIVE, TRUE_POSITIVE, UNSCORED_NEGATIVE, UNSCORED_POSITIVE = range(6)
+NEGATIVES, POSITIVES, DISCORDANT, PRECISIONS, LOSS, SQUARES, RESIDUALS = range(6, 13)
 _SUMS = RESIDUALS + BINS
 _TIED_POSITIVES, _NEGATIVES_ABOVE = _SUMS, _SUMS + 1
 _LANES = 256  # resamples per pass: the running sums then fit in a core's first-level cache
@@ -55,14 +55,19 @@ class Resamples:
 
         Rows come by group, which `edges` delimit, then by falling score with NaN last.
         """
-        label = outcome >= 4
+        label = (outcome == FALSE_NEGATIVE) | (outcome == TRUE_POSITIVE)
         eps = np.finfo(np.float64).eps
         loss = -np.log(np.clip(np.where(label, score, 1 - score), eps, 1 - eps))
-        rows = (edges, outcome, score, weight, loss, calibration_bins(edges, score))
+        rows = (edges, outcome, label, score, weight, loss, calibration_bins(edges, score))
         sums = np.empty((_SUMS, len(edges) - 1, 1 + self.count))
-        _sweep(*rows, np.ones(1, np.uint8), np.zeros(len(patient), np.int64), 1, sums, 0)
-        _sweep(*rows, self.pool, self.start[patient], self.count, sums, 1)
+        for column, draws in enumerate(self.draws(patient)):
+            _sweep(*rows, *draws, sums, column)
         return sums
+
+    def draws(self, patient: np.ndarray) -> list[tuple[np.ndarray, np.ndarray, int]]:
+        """The pool, each row's start in it and the count: of the cohort itself, then of its resamples."""
+        once = (np.ones(1, np.uint8), np.zeros(len(patient), np.int64), 1)
+        return [once, (self.pool, self.start[patient], self.count)]
 
 
 @njit(cache=True)
@@ -84,7 +89,7 @@ def calibration_bins(edges, score):  # type: ignore[no-untyped-def]
 
 
 @njit(cache=True, error_model="numpy", fastmath={"contract"})
-def _sweep(edges, outcome, score, weight, loss, bins, pool, start, count, sums, column):  # type: ignore[no-untyped-def]
+def _sweep(edges, outcome, label, score, weight, loss, bins, pool, start, count, sums, column):  # type: ignore[no-untyped-def]
     running = np.empty((_SUMS + 2, _LANES))
     for group in range(len(edges) - 1):
         for first_lane in range(0, count, _LANES):
@@ -92,9 +97,9 @@ def _sweep(edges, outcome, score, weight, loss, bins, pool, start, count, sums, 
             running.fill(0.0)
             first, end = edges[group], edges[group + 1]
             while first < end:
-                stop, tied_positives = first + 1, int(outcome[first] >= 4)
+                stop, tied_positives = first + 1, int(label[first])
                 while stop < end and score[stop] == score[first]:
-                    tied_positives += outcome[stop] >= 4
+                    tied_positives += label[stop]
                     stop += 1
                 above = NEGATIVES
                 if 0 < tied_positives < stop - first:
@@ -104,12 +109,12 @@ def _sweep(edges, outcome, score, weight, loss, bins, pool, start, count, sums, 
                 for row in range(first, stop):
                     draws = pool[start[row] + first_lane :]
                     kind, share = outcome[row], weight[row]
-                    if kind == NO_RESULT:
+                    if kind >= UNSCORED_NEGATIVE:
                         for lane in range(lanes):
-                            running[NO_RESULT, lane] += draws[lane] * share
+                            running[kind, lane] += draws[lane] * share
                         continue
-                    side = _TIED_POSITIVES if kind >= 4 else NEGATIVES
-                    error, residuals, row_loss = score[row] - (kind >= 4), RESIDUALS + bins[row], loss[row]
+                    side = _TIED_POSITIVES if label[row] else NEGATIVES
+                    error, residuals, row_loss = score[row] - label[row], RESIDUALS + bins[row], loss[row]
                     for lane in range(lanes):
                         drawn = draws[lane] * share
                         running[kind, lane] += drawn

@@ -4,6 +4,7 @@ import numpy as np
 
 from fairscale_ray.auditing.estimates import Estimates, quantile
 from fairscale_ray.auditing.gaps import Columns, largest, pair_tail, spread
+from fairscale_ray.auditing.measure import UNMATCHED
 from fairscale_ray.auditing.metrics import ALPHA
 
 FELL, ROSE, NOT_SHOWN = "fell", "rose", "not shown"
@@ -45,6 +46,7 @@ def gap_changes(before: Estimates, after: Estimates, alpha: np.ndarray) -> Colum
     for cell in zip(*np.nonzero(eligible.any(-1)), strict=True):
         old, new = (_Pairs(side, cell, eligible[cell]) for side in (before, after))
         low[cell], high[cell] = -_upper_bound(new, old, tail[cell]), _upper_bound(old, new, tail[cell])
+    unmatched = ((before.note == UNMATCHED) | (after.note == UNMATCHED)).any(-1)
     old_gap, new_gap = (spread(np.where(eligible, side.value, np.nan)) for side in (before, after))
     return {
         "change": new_gap - old_gap,
@@ -54,7 +56,9 @@ def gap_changes(before: Estimates, after: Estimates, alpha: np.ndarray) -> Colum
         "before": old_gap,
         "after": new_gap,
         "patients_used": -largest(np.where(eligible, -np.minimum(before.patients, after.patients), np.nan)),
-        "note": np.where(eligible.any(-1), "", "fewer than two groups can be compared"),
+        "note": np.select(
+            [eligible.any(-1), unmatched], ["", UNMATCHED], "fewer than two groups can be compared"
+        ),
     }
 
 
@@ -68,6 +72,7 @@ class _Pairs:
         self.difference = self.contrasts @ side.value[cell][eligible]
         covariance = self.noise @ self.noise.T / self.noise.shape[1]
         self.patient_variance = (self.contrasts @ covariance * self.contrasts).sum(-1)
+        self.padding = np.abs(self.contrasts) @ (1 / side.size[cell][eligible] ** 2)
         self.seed_variance = np.square(self.contrasts @ side.seed_noise[cell][eligible]).sum(-1)
         self.welch = self.seed_variance**2 / max(side.seeds - 1, 1)
 
@@ -79,16 +84,29 @@ def _upper_bound(old: _Pairs, new: _Pairs, tail: float) -> float:
     """On the new gap less the old. Trying only the old method's largest differences can only loosen it."""
     tried = np.argsort(-old.difference)[:_MOST_CANDIDATES]
     paired = old.patient_variance[tried, None] + new.patient_variance - 2 * old.covariance(new, tried)
-    variance = np.maximum(paired, 0) + old.seed_variance[tried, None] + new.seed_variance
+    variance = (
+        np.maximum(paired, 0)
+        + (old.padding + old.seed_variance)[tried, None]
+        + new.padding
+        + new.seed_variance
+    )
     reach = quantile(tail, (old.welch[tried, None] + new.welch) / variance**2) * np.sqrt(variance)
     return (new.difference - old.difference[tried, None] + reach).max(1).min()
 
 
 def _reach(before: Estimates, after: Estimates, sign: int) -> np.ndarray:
-    """Half the width of Welch's interval for after + sign × before."""
-    seeds = [(np.square(side.seed_noise).sum(-1), max(side.seeds - 1, 1)) for side in (before, after)]
-    variance = np.square(after.noise + sign * before.noise).mean(-1) + sum(part for part, _ in seeds)
-    inverse_freedom = sum(part**2 / freedom for part, freedom in seeds) / variance**2
+    """Half the width of Welch's interval for after + sign × before.
+
+    In a small group few patients change sides, and by chance all may go one way. So one imagined patient
+    goes each way, and the variance between patients has only as many degrees of freedom as there are patients.
+    """
+    size = np.minimum(before.size, after.size)
+    parts = [(np.square(side.seed_noise).sum(-1), max(side.seeds - 1, 1)) for side in (before, after)]
+    parts.append(
+        (np.square(after.noise + sign * before.noise).mean(-1) + 2 / size**2, np.maximum(size - 1, 1))
+    )
+    variance = sum(part for part, _ in parts)
+    inverse_freedom = sum(part**2 / freedom for part, freedom in parts) / variance**2
     return quantile(ALPHA / 2, inverse_freedom) * np.sqrt(variance)
 
 

@@ -9,12 +9,21 @@ import pandas as pd
 from fairscale_ray.auditing import rows
 from fairscale_ray.auditing.bootstrap import Resamples
 from fairscale_ray.auditing.estimates import Estimates, over_seeds
-from fairscale_ray.auditing.gaps import FAIL, INCONCLUSIVE, PASS, verdicts
-from fairscale_ray.auditing.measure import Scored, measure, overall_tpr
-from fairscale_ray.auditing.metrics import ADJUSTED, ALPHA, MACRO, MATCHED, MEAN, METRICS, is_no_finding
+from fairscale_ray.auditing.measure import Scored, measure, tpr_to_match
+from fairscale_ray.auditing.metrics import (
+    ADJUSTED,
+    MACRO,
+    MATCHED,
+    MEAN,
+    METRICS,
+    MOST_LABELS,
+    NO_RESULT,
+    is_no_finding,
+)
 from fairscale_ray.auditing.population import Population
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.auditing.settings import AuditSettings
+from fairscale_ray.auditing.verdicts import Judge, beats_chance
 from fairscale_ray.errors import InputError, suggest
 from fairscale_ray.groups import attribute_name
 
@@ -41,18 +50,18 @@ def audit_scores(
             )
         by_method.setdefault(model.method, []).append(model)
     left_out = set(() if settings.adjust_for else ADJUSTED) | set(() if len(by_method) > 1 else MATCHED)
-    if any(np.isnan(model.scores).any() for model in models):
+    if any(population.lacks(model.scores) for model in models):
         # A model must not pass by giving no result for the patients whom it finds hard.
-        judged = dict.fromkeys([*settings.verdict_metrics, "no_result_rate"])
+        judged = dict.fromkeys([*settings.verdict_metrics, *NO_RESULT])
         settings = settings.model_copy(update={"verdict_metrics": tuple(judged)})
     else:
-        left_out.add("no_result_rate")
+        left_out.update(NO_RESULT)
     resamples = Resamples.draw(population.patient.max() + 1, settings.resamples, settings.seed)
     tables = _Tables(population, settings, resamples, [name for name in METRICS if name not in left_out])
 
     reference, *others = by_method.values()
-    before = tables.add_method(reference, None)
-    match_tpr = np.mean([overall_tpr(population, model) for model in reference], axis=0)
+    match_tpr = tpr_to_match(population, resamples, reference) if others else None
+    before = tables.add_method(reference, match_tpr)
     for runs in others:
         after = tables.add_method(runs, match_tpr)
         shared = {
@@ -68,6 +77,7 @@ def audit_scores(
         comparisons=_table(tables.comparisons, rows.COMPARISON_COLUMNS, split),
         counts=population.counts(),
         verdicts=tables.verdicts,
+        at_chance=tables.at_chance,
         split=split,
         settings=settings,
         population=population,
@@ -87,6 +97,8 @@ def complete_settings(
             raise InputError(f"The {what} {given!r} is not among those audited. {suggest(given, choices)}")
         return choices[0] if given is None else given
 
+    if len(labels) > MOST_LABELS:
+        raise InputError(f"There are {len(labels):,} labels; the most is {MOST_LABELS}. Take them in parts.")
     primary = settings.primary
     label = chosen("primary label", primary.label, [*labels, MACRO] if len(labels) > 1 else labels)
     attribute = primary.attribute and attribute_name(primary.attribute)
@@ -114,47 +126,33 @@ class _Tables:
     gaps: list[pd.DataFrame] = field(default_factory=list)
     comparisons: list[pd.DataFrame] = field(default_factory=list)
     verdicts: dict[str, str] = field(default_factory=dict)
+    at_chance: dict[str, list[str]] = field(default_factory=dict)
 
     def add_method(self, runs: list[Scored], match_tpr: np.ndarray | None) -> Estimates:
         def each_seed() -> Iterator[Estimates]:
             for model in runs:
                 estimates = measure(self.population, self.resamples, model, self.measured, match_tpr)
-                self._add(model, model.seed, estimates)
+                if model.seed is not None:
+                    self._add(model.method, str(model.seed), estimates)
                 yield estimates
 
-        mean = over_seeds(each_seed())
-        if runs[0].seed is not None:
-            self._add(runs[0], MEAN, mean)
-        if self.settings.margin is not None:
-            self.verdicts[runs[0].method] = self._overall_verdict(mean, self.settings.margin)
+        method, mean = runs[0].method, over_seeds(each_seed())
+        useful, judge = self._add(method, np.nan if runs[0].seed is None else MEAN, mean)
+        self.at_chance[method] = [
+            label for label, shown in zip(self.population.labels, useful, strict=True) if not shown
+        ]
+        if judge:
+            self.verdicts[method] = judge.overall(self.settings.verdict_metrics)
         return mean
 
-    def _add(self, model: Scored, seed: int | str | None, estimates: Estimates) -> None:
-        keys = {"method": model.method, "seed": np.nan if seed is None else str(seed)}
-        self.metrics.append(rows.metric_rows(self.population, model, estimates).assign(**keys))
+    def _add(self, method: str, seed: str | float, estimates: Estimates) -> tuple[np.ndarray, Judge | None]:
+        margin, useful = self.settings.margin, beats_chance(self.population, estimates)
+        judge = None if margin is None else Judge(self.population, estimates, margin, useful)
+        self.metrics.append(rows.metric_rows(self.population, estimates).assign(method=method, seed=seed))
         self.gaps += [
-            each.assign(**keys) for each in rows.gap_rows(self.population, estimates, self.settings.margin)
+            each.assign(method=method, seed=seed) for each in rows.gap_rows(self.population, estimates, judge)
         ]
-
-    def _overall_verdict(self, estimates: Estimates, margin: float) -> str:
-        """One check can fail a model, so failing is corrected for their number. Passing needs them all."""
-        labels, groupings = self.population.labels, rows.compared(self.population)
-        judged = estimates.only(list(self.settings.verdict_metrics))
-        applies = np.array(
-            [
-                [name != "underdiagnosis" or is_no_finding(label) for name in judged.metrics]
-                for label in labels
-            ]
-        )
-
-        def found(alpha: float) -> set[str]:
-            each = (verdicts(judged.groups(grouping.compared), margin, alpha) for grouping in groupings)
-            return {verdict for table in each for verdict in table[: len(labels)][applies]}
-
-        if FAIL in found(ALPHA / (applies.sum() * len(self.population.attributes))):
-            return FAIL
-        complete = len(groupings) == len(self.population.attributes)
-        return PASS if complete and found(ALPHA) == {PASS} else INCONCLUSIVE
+        return useful, judge
 
 
 def _table(frames: list[pd.DataFrame], columns: list[str], split: str) -> pd.DataFrame:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fairscale_ray.auditing.metrics import FEWEST_PATIENTS, METRICS
+from fairscale_ray.auditing.metrics import METRICS
+from fairscale_ray.small_cells import enough
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,11 @@ class Estimates:
 
     @property
     def eligible(self) -> np.ndarray:
-        return (self.patients >= FEWEST_PATIENTS) & ~np.isnan(self.value)
+        return self.eligible_at(1.0)
+
+    def eligible_at(self, growth: float | np.ndarray) -> np.ndarray:
+        """Whether a value could be judged in a cohort `growth` times this one."""
+        return enough(self.patients * growth) & ~np.isnan(self.value)
 
     def trait(self, name: str) -> np.ndarray:
         """A field of each `Metric`, as [metric, 1]."""
@@ -78,20 +83,21 @@ class Estimates:
         # The 2/k terms keep an interval open when a small group happens to show no variation.
         padded = variance + 2 / size**2
         z = quantile(tail, between_seeds**2 / max(self.seeds - 1, 1) / variance**2)
-        shrink = z**2 * padded / (value * (1 - value) + 2 / size)
-        half = np.sqrt(shrink * value * (1 - value) + shrink**2 / 4)
-        wilson = [(value + shrink / 2 + sign * half) / (1 + shrink) for sign in (-1, 1)]
+        kind, lowest = self.trait("interval"), self.trait("lowest")
+        wilson = _wilson(value, z, effective_size=(value * (1 - value) + 2 / size) / padded)
         reach, slack = z * np.sqrt(padded), self.slack / np.sqrt(growth)[..., None]
-        normal = [value - slack[..., 0] - reach, value + slack[..., 1] + reach]
+        normal = np.stack([value - slack[..., 0] - reach, value + slack[..., 1] + reach])
         factor = np.exp(np.minimum(z * np.sqrt(variance / value**2 + 2 / size), 30))
-        kind = self.trait("interval")
-        low, high = (
-            np.where(
-                kind == "log", by_log, np.clip(np.where(kind == "wilson", *pair), self.trait("lowest"), 1)
-            )
-            for by_log, *pair in zip([value / factor, value * factor], wilson, normal, strict=True)
-        )
+        logarithmic = np.stack([value / factor, value * factor])
+        bounded = np.clip(np.where(kind == "wilson", wilson, normal), lowest, 1)
+        low, high = np.where(kind == "log", logarithmic, bounded)
         return np.minimum(low, value), np.maximum(high, value)
+
+
+def _wilson(rate: np.ndarray, z: np.ndarray, effective_size: np.ndarray) -> np.ndarray:
+    shrink = z**2 / effective_size
+    centre, half = rate + shrink / 2, np.sqrt(shrink * rate * (1 - rate) + shrink**2 / 4)
+    return np.stack([centre - half, centre + half]) / (1 + shrink)
 
 
 def quantile(tail: float | np.ndarray, inverse_freedom: np.ndarray) -> np.ndarray:
@@ -152,22 +158,22 @@ def over_seeds(runs: Iterable[Estimates]) -> Estimates:
     return mean
 
 
-def over_labels(each: Estimates) -> Estimates:
-    """One attribute's macro average, over the labels defined in all of its large enough groups."""
-    defined = ~np.isnan(each.value)
-    large = each.eligible.any(0)
-    used = (defined | ~large).all(-1, keepdims=True) & defined.any(-1, keepdims=True)
+def over_labels(each: Estimates, compared: np.ndarray) -> Estimates:
+    """One attribute's macro average, over the labels that can be judged in all of its large enough groups."""
+    large = each.eligible.any(0) & compared
+    used = (each.eligible | ~large).all(-1, keepdims=True) & large.any(-1, keepdims=True)
     count = used.sum(0)
 
     def mean(array: np.ndarray) -> np.ndarray:
         return np.where(used[..., None], array, 0).sum(0) / count[..., None].astype(array.dtype)
 
     by_seed = mean(each.by_seed)
-    patients = np.where(used, each.patients, 0).max(0)
+    patients = np.where(used, each.patients, np.inf).min(0)
+    patients[np.isinf(patients)] = 0
     partial = np.char.mod(f"over %d of {len(used)} labels", count)
     note = np.where(count < len(used), partial, "").astype(object)
-    note = np.where(patients < FEWEST_PATIENTS, "too few patients", note)
     note = np.where(np.isnan(by_seed[..., 0]), "undefined for the labels averaged", note)
+    note = np.where(enough(patients), note, "too few patients")
     size = count**2 / np.where(used, 1 / each.size, 0).sum(0)
     arrays = (by_seed, np.nan_to_num(mean(each.noise)), patients, size, mean(each.slack), note)
     return Estimates(each.metrics, *(array[None] for array in arrays))

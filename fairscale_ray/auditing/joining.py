@@ -1,42 +1,110 @@
 """Bringing columns from a second table to the rows of the first, with every row accounted for."""
 
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import pandas as pd
 
-from fairscale_ray.errors import InputError
+from fairscale_ray.errors import InputError, some
+from fairscale_ray.tables import as_ids, find_column, id_key
+
+# Finest first, as an exam may have several images.
+_EXAM_IDS = (
+    r"(image|img|file|dicom|sop)(path|name|id|index|uid|instanceuid)|image|file",
+    r"accession(number|num|no|id)?|acc(no|num)|(exam|study|scan)(id|uid|instanceuid|number|no)|exam",
+)
 
 
-def join(ids: pd.Series, other_ids: pd.Series, other: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """`other`'s values for each of `ids`, and notes on what did not match one to one.
+def exam_columns(table: pd.DataFrame) -> list[str]:
+    """The columns whose names say that they identify an image or an exam."""
+    plain = {name: re.sub(r"[\W_]+", "", name).casefold() for name in table.columns}
+    return [name for pattern in ("path", *_EXAM_IDS) for name in plain if re.fullmatch(pattern, plain[name])]
 
-    Where rows with one id disagree, that value is missing: no row is preferred to another.
+
+@dataclass(frozen=True)
+class Keys:
+    """The id of each row in both tables."""
+
+    first: pd.Series
+    second: pd.Series
+
+    @classmethod
+    def choose(
+        cls, first: pd.DataFrame, second: pd.DataFrame, on: str | None, patient: str | None, has_labels: bool
+    ) -> "Keys":
+        """`on`; or else `path`, an exam's id if the second table describes exams, or the patient."""
+
+        def named(ours: str | None, theirs: str = "") -> Keys | None:
+            own, other = ours and find_column(first, ours), ours and find_column(second, theirs or ours)
+            return cls(as_ids(first[own]), as_ids(second[other])) if own and other else None
+
+        keys = named(*on.split("=", 1)) if on else named("path")
+        if not (keys or on):
+            keys, exams = named(patient), next(filter(None, map(named, exam_columns(first))), None)
+            if exams and not keys:
+                keys = exams
+            elif exams and keys and (has_labels or keys.second.dropna().duplicated().any()):
+                keys = keys._narrowed(exams)
+        if keys is None:
+            tried = " or ".join(map(repr, [on] if on else filter(None, ["path", patient])))
+            raise InputError(
+                f"The two tables do not both have {tried}. Name the column that they share with --on, or with "
+                "--on FIRST=SECOND if its names differ."
+            )
+        keys._check()
+        return keys
+
+    def _narrowed(self, exams: "Keys") -> "Keys":
+        """Patient and exam together, since exams are often numbered within each patient."""
+        self._check()
+        exams._check()
+        name = f"{self.first.name} and {exams.first.name}"
+        return Keys((self.first + " " + exams.first).rename(name), self.second + " " + exams.second)
+
+    def _check(self) -> None:
+        matched = self.first.isin(self.second.dropna())
+        spare = self.second[~self.second.isin(self.first.dropna())].dropna()
+        if (respelt := id_key(self.first[~matched].dropna()).isin(id_key(spare))).any():
+            raise InputError(
+                f"{respelt.sum():,} ids in {self.first.name!r}, such as {self.first[respelt.idxmax()]!r}, match the "
+                "second table only without their leading zeros or in another case. Save the id column as text, "
+                "spelt alike, in both tables."
+            )
+        if not matched.any():
+            ours, theirs = (next(iter(ids.dropna()), None) for ids in (self.first, self.second))
+            raise InputError(
+                f"No {self.first.name!r} is in both tables: one has {ours!r} and the other {theirs!r}. "
+                "Name the column that they share with --on."
+            )
+
+
+def join(
+    keys: Keys, other: pd.DataFrame, decisive: Sequence[str], shared: Sequence[str]
+) -> tuple[pd.DataFrame, dict[str, pd.Series], dict[str, pd.Series]]:
+    """`other`'s values for each row of the first table, then the odd rows of each table, by what is odd.
+
+    Where rows with one id disagree, that value is missing, as no row is preferred to another. In a `decisive`
+    column, such as a label, that is refused: the key is too coarse, and one of `shared` may be finer.
     """
-    matched, used = (
-        ids.isin(other_ids.dropna()) & ids.notna(),
-        other_ids.isin(ids.dropna()) & other_ids.notna(),
-    )
-    unpadded = ids[~matched].dropna().str.lstrip("0")
-    if (padded := unpadded.isin(other_ids[~used].dropna().str.lstrip("0"))).any():
-        raise InputError(
-            f"{padded.sum():,} ids in {ids.name!r}, such as {ids[padded.idxmax()]!r}, match the second "
-            "table only without their leading zeros. Save the id column as text in both tables."
-        )
-    if not matched.any():
-        first, second = (next(iter(column.dropna()), None) for column in (ids, other_ids))
-        raise InputError(
-            f"No {ids.name!r} is in both tables: one has {first!r} and the other {second!r}. "
-            "Name the column that they share with --on."
-        )
-    by_id = other[used].groupby(other_ids[used].to_numpy(), sort=False)
+    used = keys.second.isin(keys.first.dropna())
+    by_id = other[used].groupby(keys.second[used].to_numpy(), sort=False)
     conflicts = by_id.nunique() > 1
-    values = by_id.first().mask(conflicts)
-    counts = {
-        f"Rows with no match in the second table, whose {', '.join(other.columns)} count as missing": (
-            ~matched
-        ).sum(),
-        "Rows of the second table that match no audited row": (~used).sum(),
-        "Rows of the second table that repeat an id, merged with its first row": used.sum() - len(values),
+    for name in conflicts.columns[conflicts.any()].intersection(decisive):
+        offer = f" Both tables also have {some(map(repr, shared))}." if shared else ""
+        raise InputError(
+            f"The second table gives {conflicts[name].sum():,} of its {keys.first.name!r} more than one {name!r}. "
+            f"Keep one row for each, or join on a finer id with --on.{offer}"
+        )
+    values = by_id.first().mask(conflicts).reindex(keys.first).set_axis(keys.first.index)
+    unmatched = f"Rows with no match in the second table, whose {', '.join(other.columns)} count as missing"
+    ours = {unmatched: ~keys.first.isin(keys.second.dropna())}
+    for name in conflicts:
+        disputed = keys.first.isin(conflicts.index[conflicts[name]])
+        ours[f"Rows whose matches in the second table disagree on {name}, which counts as missing"] = disputed
+    theirs = {
+        "Rows of the second table that match no audited row": ~used,
+        "Rows of the second table that repeat an id, merged with its first row": used
+        & keys.second.duplicated(),
     }
-    for name, count in conflicts.sum().items():
-        counts[f"Ids whose repeated rows disagree on {name}, which counts as missing"] = count
-    notes = [f"{what}: {count:,}." for what, count in counts.items() if count]
-    return values.reindex(ids).set_axis(ids.index), notes
+    return values, ours, theirs

@@ -1,20 +1,28 @@
 """From one model's scores to its estimates in every group."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fairscale_ray.auditing import bootstrap
-from fairscale_ray.auditing.bootstrap import NO_RESULT, Resamples
+from fairscale_ray.auditing.bootstrap import Resamples
 from fairscale_ray.auditing.estimates import Estimates, centred, joined, over_labels
-from fairscale_ray.auditing.metrics import ADJUSTED, FEWEST_PATIENTS, METRICS
+from fairscale_ray.auditing.matching import Match, overall_tpr
+from fairscale_ray.auditing.metrics import ADJUSTED, MATCHED, METRICS
 from fairscale_ray.auditing.population import Grouping, Population
 from fairscale_ray.auditing.standardise import standard_weights
+from fairscale_ray.small_cells import enough
 
+NO_THRESHOLD, NOT_PROBABILITIES = "no threshold", "scores are not probabilities"
+UNMATCHED = "no threshold gives the reference's TPR"
+OTHER_MIX = "its case mix has too little in common with the other groups'"
 _WHO = {
     "positive": "positive patients",
     "negative": "negative patients",
     "called": "patients called positive",
+    "scored": "patients with a label and a score",
+    "labelled": "patients with a label",
 }
 
 
@@ -34,11 +42,16 @@ class Scored:
         return self.scores[:, label].astype(np.float64), thresholds[:, label]
 
 
-def overall_tpr(population: Population, model: Scored) -> np.ndarray:
-    """Per label; NaN without positives or a threshold."""
-    margins = (model.scores - model.thresholds).T
-    positives = (population.truth.T == 1) & ~np.isnan(margins)
-    return (positives & (margins >= 0)).sum(1) / positives.sum(1)
+def tpr_to_match(population: Population, resamples: Resamples, reference: Sequence[Scored]) -> np.ndarray:
+    """[label, 1 + resample]: the reference's overall TPR, averaged over its seeds. NaN without a threshold."""
+
+    def tpr(model: Scored, label: int) -> np.ndarray:
+        score, threshold = model.column(label)
+        found = overall_tpr(population.truth[:, label], score >= threshold, population.patient, resamples)
+        return found * np.nan if np.isnan(threshold).any() else found
+
+    labels = range(len(population.labels))
+    return np.mean([[tpr(model, label) for label in labels] for model in reference], axis=0)
 
 
 def measure(
@@ -48,19 +61,26 @@ def measure(
     metrics: list[str],
     match_tpr: np.ndarray | None = None,
 ) -> Estimates:
-    """Several labels are followed by their macro average. `match_tpr` sets each label's matched threshold."""
+    """Several labels are followed by their macro average. The matched metrics need `match_tpr`."""
     raw = [name for name in metrics if name not in ADJUSTED]
     by_grouping: list[list[Estimates]] = [[] for _ in population.groupings]
     for label, truth in enumerate(population.truth.T):
-        column = _Column.of(truth, *model.column(label), np.nan if match_tpr is None else match_tpr[label])
+        score, threshold = model.column(label)
+        column = _Column.of(truth, score, threshold)
+        match = None
+        if match_tpr is not None:
+            match = Match.fit(truth, score - threshold, match_tpr[label], population.patient, resamples)
         for grouping, parts in zip(population.groupings, by_grouping, strict=True):
-            part = _estimate(column, grouping, population.patient, resamples, raw, np.ones(len(truth)))
+            part = _estimate(column, grouping, population.patient, resamples, raw, np.ones(len(truth)), match)
             if len(raw) < len(metrics):
-                part = joined([part, _standardised(column, grouping, population.patient, resamples)], 1)
+                part = joined([part, _standardised(column, grouping, population.patient, resamples, part)], 1)
             parts.append(part)
     each = [joined(parts, 0) for parts in by_grouping]
     if len(population.labels) > 1:
-        each = [joined([part, over_labels(part)], 0) for part in each]
+        macros = (
+            over_labels(part, by.is_compared) for part, by in zip(each, population.groupings, strict=True)
+        )
+        each = [joined([part, macro], 0) for part, macro in zip(each, macros, strict=True)]
     return joined(each, 2)
 
 
@@ -73,7 +93,6 @@ class _Column:
     """One label under one model."""
 
     truth: np.ndarray
-    """NaN where either the label or the score is missing."""
     score: np.ndarray
     outcome: np.ndarray
     order: np.ndarray
@@ -82,37 +101,33 @@ class _Column:
     lacks: dict[str, str]
 
     @classmethod
-    def of(cls, truth: np.ndarray, score: np.ndarray, threshold: np.ndarray, match_tpr: float) -> "_Column":
-        labelled = ~np.isnan(truth)
+    def of(cls, truth: np.ndarray, score: np.ndarray, threshold: np.ndarray) -> "_Column":
+        labelled, positive = ~np.isnan(truth), truth == 1
         scored = labelled & ~np.isnan(score)
-        positive, margin = scored & (truth == 1), score - threshold
-        called = matched = scored & (margin >= 0)
-        if positive.any() and not np.isnan(match_tpr):
-            falling = np.append(np.inf, np.sort(margin[positive])[::-1])
-            matched = margin >= falling[round(match_tpr * positive.sum())]
-        outcome = np.where(scored, 4 * positive + 2 * called + matched, NO_RESULT).astype(np.uint8)
+        called = scored & (score >= threshold)
+        outcome = np.where(scored, 2 * positive + called, bootstrap.UNSCORED_NEGATIVE + positive)
         order = np.argsort(-score)
-        bases = {"positive": positive, "negative": scored & ~positive, "called": called}
+        bases = {"positive": positive, "negative": truth == 0, "called": called}
         bases |= {"scored": scored, "labelled": labelled}
+        bases |= {"scored positive": scored & positive, "scored negative": scored & ~positive}
         lacks = {}
-        if np.isnan(threshold[scored]).any():
-            lacks["threshold"] = "no threshold"
+        if np.isnan(threshold[labelled]).any():
+            lacks["threshold"] = NO_THRESHOLD
         if not are_probabilities(score):
-            lacks["probabilities"] = "scores are not probabilities"
-        return cls(np.where(scored, truth, np.nan), score, outcome, order[labelled[order]], bases, lacks)
+            lacks["probabilities"] = NOT_PROBABILITIES
+        return cls(truth, score, outcome.astype(np.uint8), order[labelled[order]], bases, lacks)
 
 
 def _standardised(
-    column: _Column, grouping: Grouping, patient: np.ndarray, resamples: Resamples
+    column: _Column, grouping: Grouping, patient: np.ndarray, resamples: Resamples, raw: Estimates
 ) -> Estimates:
     weight = standard_weights(grouping, column.truth)
-    part = _estimate(column, grouping, patient, resamples, list(ADJUSTED.values()), weight)
-    left_out = grouping.rows(column.bases["scored"] & (weight == 0))
-    reason = np.char.mod(
-        "%d images left out: too few patients, or strata that not all groups share", left_out
-    )
-    note = np.where((left_out > 0) & (part.eligible | (part.patients == 0)), reason, part.note)
-    return replace(part, metrics=list(ADJUSTED), note=note)
+    counterparts = list(ADJUSTED.values())
+    part, raw = _estimate(column, grouping, patient, resamples, counterparts, weight), raw.only(counterparts)
+    left_out = grouping.rows(column.bases["labelled"] & (weight == 0))
+    counted = np.char.mod("%d images left out, in strata that not all groups share", left_out)
+    note = np.where(part.eligible, np.where(left_out > 0, counted, ""), OTHER_MIX).astype(object)
+    return replace(part, metrics=list(ADJUSTED), note=np.where(raw.eligible, note, raw.note))
 
 
 def _estimate(
@@ -122,62 +137,76 @@ def _estimate(
     resamples: Resamples,
     metrics: list[str],
     weight: np.ndarray,
+    match: Match | None = None,
 ) -> Estimates:
     rows = column.order[weight[column.order] > 0]
     rows = rows[np.argsort(grouping.group[rows], kind="stable")]
     edges = np.append(0, grouping.rows(rows).cumsum())
     sums = resamples.sums(edges, patient[rows], column.outcome[rows], column.score[rows], weight[rows])
-    by_name, slack_by_name = _ratios(sums)
+    matched = match.called(grouping, patient, resamples) if match else np.full((2, 1, 1), np.nan)
+    by_name, slack_by_name = _ratios(sums, matched)
     replicates = np.stack([by_name[name] for name in metrics])
     slack = np.stack([slack_by_name.get(name, np.zeros((len(grouping.names), 2))) for name in metrics])
 
     people = {basis: grouping.patients(chosen * weight) for basis, chosen in column.bases.items()}
-    people["both"] = np.minimum(people["positive"], people["negative"])
+    people["both"] = np.minimum(people["scored positive"], people["scored negative"])
+    scarcer = np.where(people["scored positive"][0] <= people["scored negative"][0], "positive", "negative")
     patients, size = np.stack([people[METRICS[name].basis] for name in metrics], 1)
     note = np.full(patients.shape, "", object)
-    for index, metric in enumerate(METRICS[name] for name in metrics):
-        if metric.needs in column.lacks:
-            replicates[index], note[index] = np.nan, column.lacks[metric.needs]
+    for index, name in enumerate(metrics):
+        metric = METRICS[name]
+        if metric.needs in column.lacks or (name in MATCHED and not match):
+            replicates[index], note[index] = np.nan, column.lacks.get(metric.needs, UNMATCHED)
             continue
-        for group in np.flatnonzero(patients[index] < FEWEST_PATIENTS):
-            scarcer = min(("positive", "negative"), key=lambda basis: people[basis][0, group])
-            who = _WHO.get(
-                scarcer if metric.basis == "both" else metric.basis, "patients with a label and a score"
-            )
+        for group in np.flatnonzero(~enough(patients[index])):
+            who = _WHO[scarcer[group] if metric.basis == "both" else metric.basis]
             note[index, group] = f"too few {who}" if patients[index, group] else f"no {who}"
     value = np.where(patients[..., None] > 0, replicates[..., :1], np.nan)
     arrays = (value, centred(replicates[..., 1:]), patients, size, slack, note)
     return Estimates(metrics, *(array[None] for array in arrays))
 
 
-def _ratios(sums: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Each metric as [group, 1 + resample], and the slack of those that have any."""
-    false, true = sums[2] + sums[3], sums[6] + sums[7]
-    negatives, positives = sums[0] + sums[1] + false, sums[4] + sums[5] + true
-    total = positives + negatives
-    residuals = sums[bootstrap.RESIDUALS :] / total
+def _ratios(sums: np.ndarray, matched: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Each metric as [group, 1 + resample], and the slack of those that have any.
+
+    A row with no score counts as the wrong call. Ranking and calibration describe the rows that have one.
+    """
+    true, false = sums[bootstrap.TRUE_POSITIVE], sums[bootstrap.FALSE_POSITIVE]
+    unscored_positives, unscored_negatives = (
+        sums[bootstrap.UNSCORED_POSITIVE],
+        sums[bootstrap.UNSCORED_NEGATIVE],
+    )
+    scored_positives = true + sums[bootstrap.FALSE_NEGATIVE]
+    scored_negatives = false + sums[bootstrap.TRUE_NEGATIVE]
+    positives, negatives = scored_positives + unscored_positives, scored_negatives + unscored_negatives
+    scored, total = scored_positives + scored_negatives, positives + negatives
+    uncleared = false + unscored_negatives
+
+    residuals = sums[bootstrap.RESIDUALS :] / scored
     observed, noise = residuals[..., :1], centred(residuals[..., 1:])
     # Signs stay as observed: |·| folds the resamples of a well-calibrated bin and understates their spread.
     ece = (np.where(observed < 0, -1, 1) * residuals).sum(0)
     debiased = np.sqrt(np.maximum(observed[..., 0] ** 2 - np.square(noise).mean(-1), 0)).sum(0)
     removed, inflation = ece[:, 0] - debiased, np.abs(noise).mean(-1).sum(0)
     ratios = {
-        "auroc": np.clip(1 - sums[bootstrap.DISCORDANT] / (positives * negatives), 0, 1),
-        "auprc": np.minimum(sums[bootstrap.PRECISIONS] / positives, 1),
+        "auroc": np.clip(1 - sums[bootstrap.DISCORDANT] / (scored_positives * scored_negatives), 0, 1),
+        "auprc": np.minimum(sums[bootstrap.PRECISIONS] / scored_positives, 1),
         "tpr": true / positives,
-        "fpr": false / negatives,
-        "underdiagnosis": false / negatives,
+        "fpr": uncleared / negatives,
+        "underdiagnosis": uncleared / negatives,
         "precision": true / (true + false),
-        "error_rate": (false + positives - true) / total,
+        "error_rate": (uncleared + positives - true) / total,
         "selection_rate": (true + false) / total,
-        "bce": sums[bootstrap.LOSS] / total,
-        "brier": sums[bootstrap.SQUARES] / total,
+        "bce": sums[bootstrap.LOSS] / scored,
+        "brier": sums[bootstrap.SQUARES] / scored,
         "ece": ece,
         "ece_debiased": ece - removed[:, None],
         "calibration_in_the_large": residuals.sum(0),
-        "no_result_rate": sums[NO_RESULT] / (total + sums[NO_RESULT]),
-        "tpr_matched": (sums[5] + sums[7]) / positives,
-        "fpr_matched": (sums[1] + sums[3]) / negatives,
+        "no_result_rate": (unscored_positives + unscored_negatives) / total,
+        "no_result_positives": unscored_positives / positives,
+        "no_result_negatives": unscored_negatives / negatives,
+        "tpr_matched": matched[1] / positives,
+        "fpr_matched": matched[0] / negatives,
     }
     slack = {
         "ece": np.stack([inflation, 0 * removed], -1),

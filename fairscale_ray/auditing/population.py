@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fairscale_ray.auditing.case_mix import CaseMix, case_mix_values
 from fairscale_ray.auditing.metrics import ALL, GAP, MACRO, MISSING
-from fairscale_ray.errors import InputError, some
-from fairscale_ray.groups import assign_groups, attribute_name, group_order, source_columns
+from fairscale_ray.errors import InputError
+from fairscale_ray.groups import attribute_name, group_codes, source_columns
+from fairscale_ray.small_cells import enough
 
-MOST_GROUPS = 40
+RECORDED, NOT_RECORDED = "recorded", "not recorded"
 
 
 @dataclass(frozen=True)
@@ -20,13 +23,27 @@ class Grouping:
     attribute: str
     names: list[str]
     """The groups that a gap compares, then `missing` if any row lacks the attribute."""
-    compared: slice
-    """Where the compared groups lie among the groups of all attributes."""
+    first: int
+    """Where its groups start among those of all attributes."""
     group: np.ndarray
     member: np.ndarray
     """Numbers each (patient, group) pair: a patient may be in two groups, as when they age."""
     member_group: np.ndarray
-    stratum: np.ndarray | None
+    case_mix: CaseMix | None = None
+    derived: bool = False
+    """It sets the patients who lack another attribute against the rest."""
+
+    @property
+    def is_compared(self) -> np.ndarray:
+        return np.array(self.names) != MISSING
+
+    @property
+    def span(self) -> slice:
+        return slice(self.first, self.first + len(self.names))
+
+    @property
+    def compared(self) -> slice:
+        return slice(self.first, self.first + int(self.is_compared.sum()))
 
     def patients(self, weight: np.ndarray) -> np.ndarray:
         """Per group: the patients with any weight, and their effective number (Σm)² / Σm²."""
@@ -65,30 +82,57 @@ class Population:
             raise InputError(
                 f"The patient id is blank in {unnamed:,} of the rows. Fill it in or remove them."
             )
-        adjusters = {attribute_name(spec): _codes(assign_groups(cohort, spec))[1] for spec in adjust_for}
-        everyone = np.zeros(len(cohort), np.uint8)
-        groupings = [
-            Grouping(ALL, [ALL], slice(0, 1), everyone, patient, everyone[: patient.max() + 1], None)
-        ]
-        for attribute in map(attribute_name, attributes):
-            names, group = _codes(cohort[attribute])
-            first = sum(len(grouping.names) for grouping in groupings)
-            compared = slice(first, first + len(names))
-            if (group == len(names)).any():
-                names.append(MISSING)
+        groupings: list[Grouping] = []
+
+        def add(attribute: str, names: list[str], group: np.ndarray, **rest: Any) -> None:
             member, pairs = pd.factorize(patient * len(names) + group)
-            others = [codes for name, codes in adjusters.items() if name not in source_columns(attribute)]
-            stratum = pd.MultiIndex.from_arrays(others).factorize()[0] if others else None
-            groupings.append(Grouping(attribute, names, compared, group, member, pairs % len(names), stratum))
+            first = groupings[-1].span.stop if groupings else 0
+            groupings.append(Grouping(attribute, names, first, group, member, pairs % len(names), **rest))
+
+        add(ALL, [ALL], np.zeros(len(cohort), np.uint8))
+        adjusters = {spec: case_mix_values(cohort, spec) for spec in adjust_for}
+        lacking: dict[str, np.ndarray] = {}
+        for attribute in map(attribute_name, attributes):
+            names, group = group_codes(cohort[attribute])
+            for reserved in {GAP, MISSING} & set(names):
+                raise InputError(f"No group may be called {reserved!r}. Rename it in {attribute!r}.")
+            if (missing := group == len(names)).any():
+                names.append(MISSING)
+            others = [
+                values
+                for spec, values in adjusters.items()
+                if attribute_name(spec) not in source_columns(attribute)
+            ]
+            add(attribute, names, group, case_mix=CaseMix.of(others) if others else None)
+            # An intersection often lacks just what one of its parts lacks.
+            is_new = not any(np.array_equal(missing, seen) for seen in lacking.values())
+            if is_new and enough(len(np.unique(patient[missing]))) and not missing.all():
+                lacking[attribute] = missing
+        for attribute, missing in lacking.items():
+            add(
+                f"{attribute} recorded or not",
+                [RECORDED, NOT_RECORDED],
+                missing.astype(np.uint8),
+                derived=True,
+            )
         return cls(list(labels), cohort[list(labels)].to_numpy(np.float64), patient, groupings)
 
     @property
     def attributes(self) -> list[str]:
-        return [grouping.attribute for grouping in self.groupings[1:]]
+        """Those that the user named."""
+        return [grouping.attribute for grouping in self.groupings[1:] if not grouping.derived]
+
+    @property
+    def labels_and_macro(self) -> list[str]:
+        return self.labels + [MACRO] * (len(self.labels) > 1)
 
     @property
     def groups(self) -> list[tuple[str, str]]:
         return [(grouping.attribute, name) for grouping in self.groupings for name in grouping.names]
+
+    def lacks(self, scores: np.ndarray) -> bool:
+        """Whether any labelled row has no score."""
+        return bool((np.isnan(scores) & ~np.isnan(self.truth)).any())
 
     def counts(self) -> pd.DataFrame:
         """Images and patients by label and group, before any model is involved."""
@@ -101,6 +145,7 @@ class Population:
                 "patients": np.bincount(grouping.member_group),
                 "positives": grouping.rows(truth == 1),
                 "positive_patients": grouping.patients(truth == 1)[0].astype(int),
+                "negative_patients": grouping.patients(truth == 0)[0].astype(int),
                 "unlabelled": grouping.rows(np.isnan(truth)),
                 "unlabelled_patients": grouping.patients(np.isnan(truth))[0].astype(int),
             }
@@ -108,17 +153,3 @@ class Population:
             for grouping in self.groupings
         ]
         return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
-
-
-def _codes(groups: pd.Series) -> tuple[list[str], np.ndarray]:
-    """The groups in order and each row's place among them. Rows with none come one past the last."""
-    codes, distinct = pd.factorize(groups.astype("str"))
-    if len(distinct) > MOST_GROUPS:
-        raise InputError(
-            f"{groups.name!r} has {len(distinct):,} different values ({some(distinct, 3)}); the most is "
-            f"{MOST_GROUPS}. Merge rare values or, for numbers, give bands, as in age:40,60,80."
-        )
-    if GAP in distinct:
-        raise InputError(f"No group may be called {GAP!r}. Rename it in {groups.name!r}.")
-    names = group_order(pd.Series(distinct))
-    return names, np.array([*map(names.index, distinct), len(names)], np.uint8)[codes]

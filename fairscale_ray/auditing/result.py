@@ -1,14 +1,18 @@
 """What an audit found."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pandas as pd
 
-from fairscale_ray.auditing.gaps import FAIL, INCONCLUSIVE, PASS
+from fairscale_ray.auditing import sharing
+from fairscale_ray.auditing.disclosure import rounding_steps
 from fairscale_ray.auditing.measure import Scored
 from fairscale_ray.auditing.metrics import MEAN
 from fairscale_ray.auditing.population import Population
 from fairscale_ray.auditing.settings import AuditSettings
+from fairscale_ray.auditing.verdicts import FAIL, INCONCLUSIVE, PASS
+from fairscale_ray.small_cells import CountRule, Tally
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -20,13 +24,35 @@ class Audit:
     """Images and patients by label and group."""
     verdicts: dict[str, str]
     """Each method's overall verdict, corrected for the number of its checks. Empty without a margin."""
+    at_chance: dict[str, list[str]]
+    """Each method's labels on which it is not shown to beat chance, and so cannot pass."""
     split: str
     settings: AuditSettings
     """With the reference, the primary claim and the verdict's metrics filled in."""
     population: Population
     models: list[Scored]
-    notes: list[str] = field(default_factory=list)
-    """What a reader should know about the input, such as rows that found no match."""
+    tallies: list[Tally] = field(default_factory=list)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know about the input, such as rows that found no match."""
+        return list(map(str, self.tallies))
+
+    @cached_property
+    def count_rule(self) -> CountRule:
+        unlabelled = self.counts["unlabelled_patients"]
+        classes = self.counts[["positive_patients", "negative_patients"]]
+        return CountRule.among(classes, unlabelled[unlabelled > 0], [each.patients for each in self.tallies])
+
+    @cached_property
+    def shared(self) -> sharing.Shared:
+        """The tables that reports, LaTeX and MLflow are made from."""
+        steps = rounding_steps(self.population)
+        return sharing.Shared(
+            metrics=sharing.shared_metrics(self.metrics, steps, self.counts, self.count_rule),
+            gaps=sharing.shared_gaps(self.gaps, steps, self.metrics, self.settings.margin),
+            comparisons=sharing.shared_comparisons(self.comparisons, steps, self.metrics, self.count_rule),
+        )
 
     @property
     def verdict(self) -> str | None:

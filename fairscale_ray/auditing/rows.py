@@ -9,10 +9,10 @@ import pandas as pd
 from fairscale_ray.auditing.comparisons import FELL, gap_changes, group_changes
 from fairscale_ray.auditing.estimates import Estimates
 from fairscale_ray.auditing.gaps import describe_gaps, named_measures
-from fairscale_ray.auditing.measure import Scored
-from fairscale_ray.auditing.metrics import ADJUSTED, ALL, ALPHA, GAP, MACRO, MATCHED, METRICS, is_no_finding
+from fairscale_ray.auditing.metrics import ADJUSTED, ALL, ALPHA, GAP, MATCHED, METRICS, is_no_finding
 from fairscale_ray.auditing.population import Grouping, Population
 from fairscale_ray.auditing.settings import Primary
+from fairscale_ray.auditing.verdicts import INCONCLUSIVE, Judge
 
 METRIC_COLUMNS = [
     "method", "seed", "split", "label", "attribute", "group", "metric", "estimate", "low", "high",
@@ -35,9 +35,8 @@ def compared(population: Population) -> list[Grouping]:
     return [each for each in population.groupings[1:] if each.compared.stop > each.compared.start]
 
 
-def metric_rows(population: Population, model: Scored, each: Estimates) -> pd.DataFrame:
-    used = ~np.isnan(population.truth) & ~np.isnan(model.scores)
-    positive = used & (population.truth == 1)
+def metric_rows(population: Population, each: Estimates) -> pd.DataFrame:
+    used, positive = ~np.isnan(population.truth), population.truth == 1
     if len(population.labels) > 1:
         used, positive = (np.column_stack([rows, rows.any(1)]) for rows in (used, positive))
 
@@ -57,18 +56,29 @@ def metric_rows(population: Population, model: Scored, each: Estimates) -> pd.Da
     return _frame(population, each.metrics, population.groups, columns, leave_out=MATCHED)
 
 
-def gap_rows(population: Population, each: Estimates, margin: float | None) -> list[pd.DataFrame]:
+def gap_rows(population: Population, each: Estimates, judge: Judge | None) -> list[pd.DataFrame]:
     positive = population.truth == 1
     whole = population.groupings[0]
     positive_patients = np.array([whole.patients(rows)[0] for rows in (*positive.T, positive.any(1))])
     frames = []
     for grouping in compared(population):
         part = each.groups(grouping.compared)
-        gaps = describe_gaps(part, grouping.names[: part.value.shape[-1]], margin)
-        named = named_measures(part, gaps, margin)
+        gaps = describe_gaps(part, grouping.names[: part.value.shape[-1]])
+        shape = gaps["gap"].shape
+        gaps |= (
+            judge.columns(grouping)
+            if judge
+            else {"verdict": np.full(shape, None), "growth": np.full(shape, np.nan)}
+        )
+        named = named_measures(part, gaps)
+        if judge:
+            named["equalised_odds"] |= judge.equalised_odds(gaps, named["equalised_odds"]["low"])
         for name, column in gaps.items():
             empty = np.full(len(column), None if column.dtype == object else np.nan)
             gaps[name] = np.column_stack([column, *(measure.get(name, empty) for measure in named.values())])
+        if judge:
+            blocked = ~judge.useful[:, None] & (gaps["verdict"] == INCONCLUSIVE) & (gaps["note"] == "")
+            gaps["note"][blocked] = "the model is not shown to beat chance"
         growth = gaps.pop("growth")
         gaps["more_positive_patients"] = np.ceil((growth - 1) * positive_patients[: len(growth)])
         columns = {name: column[..., None] for name, column in gaps.items()}
@@ -88,7 +98,7 @@ def comparison_rows(
     frames = [
         _frame(population, metrics, population.groups, by_group | {"primary": False, "levelling_down": False})
     ]
-    labels = np.array([*population.labels, MACRO][: len(before.value)])
+    labels = np.array(population.labels_and_macro)
     for grouping in compared(population):
         is_primary = np.outer(labels == primary.label, np.array(metrics) == primary.metric)
         is_primary &= grouping.attribute == primary.attribute
@@ -112,10 +122,10 @@ def _frame(
     leave_out: Sequence[str] = (),
 ) -> pd.DataFrame:
     """One row for each label, group and metric that apply to one another."""
-    labels = population.labels + [MACRO] * (len(population.labels) > 1)
+    labels = population.labels_and_macro
     attribute, group = np.array(groups, object).T
     label, metric = np.array(labels, object)[:, None, None], np.array(metrics, object)[:, None]
-    unadjusted = [ALL, *(each.attribute for each in population.groupings if each.stratum is None)]
+    unadjusted = [ALL, *(each.attribute for each in population.groupings if each.case_mix is None)]
     applies = (metric != "underdiagnosis") | np.array([is_no_finding(name) for name in labels])[:, None, None]
     applies = applies & ~(np.isin(metric, list(ADJUSTED)) & np.isin(attribute, unadjusted))
     applies = (applies & ~np.isin(metric, leave_out)).swapaxes(1, 2)

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -66,8 +66,20 @@ def audit(
     ] = None,
     on: Annotated[
         str | None,
-        _option("Columns", "COL", "The id to join on, or FIRST=SECOND. Default: path, else --patient."),
+        _option(
+            "Columns", "COL", "The id to join on, or FIRST=SECOND. Default: an image's, exam's or patient's."
+        ),
     ] = None,
+    split: Annotated[
+        str | None, _option("Columns", "NAME", "The split to audit, if the table has several. Default: test.")
+    ] = None,
+    uncertain: Annotated[
+        Literal["negative", "positive", "missing", "drop"],
+        _option("Columns", None, "What a label of −1 becomes."),
+    ] = "negative",
+    encoding: Annotated[
+        str, _option("Columns", "NAME", "The text encoding of the tables, such as cp1252.")
+    ] = "utf-8",
     threshold: Annotated[
         list[float] | None,
         _option("Threshold", "T", "A score at or above this is positive. One, or one per score."),
@@ -123,6 +135,9 @@ def audit(
         demographics=demographics,
         on=on,
         adjust_for=adjust_for or (),
+        split=split,
+        uncertain=uncertain,
+        encoding=encoding,
         resamples=resamples,
         seed=seed,
         out=out,
@@ -140,26 +155,32 @@ def print_audit(result: "Audit") -> None:
     from rich.table import Table
 
     from fairscale_ray.report.cautions import cautions
-    from fairscale_ray.report.summaries import judged_gaps
-    from fairscale_ray.report.wording import fixed, interval
+    from fairscale_ray.report.changes import overall_losses
+    from fairscale_ray.report.findings import reasons
+    from fairscale_ray.report.summaries import gap_cell, judged_gaps
 
     gaps = judged_gaps(result)
     if len(gaps) > _MOST_ROWS:
-        gaps = gaps.sort_values(["low", "gap"], ascending=False)
+        gaps = gaps.sort_values(["beyond_noise", "low", "gap"], ascending=False)
     caption = f"The {_MOST_ROWS} clearest of {len(gaps):,} gaps" if len(gaps) > _MOST_ROWS else None
-    shown = gaps.head(_MOST_ROWS)
-    columns = {name: shown[name] for name in ("method", "label", "attribute", "metric")}
-    columns |= {"gap": shown["gap"].map(fixed), "95% interval": map(interval, shown["low"], shown["high"])}
-    if result.verdicts:
-        columns["verdict"] = shown["verdict"]
-    lines = [list(columns), *zip(*columns.values(), strict=True)]
-    table = Table(*lines[0], box=box.SIMPLE_HEAD, caption=caption, pad_edge=False, collapse_padding=True)
-    for line in lines[1:]:
-        table.add_row(*line)
+    headings = [
+        "method",
+        "label",
+        "attribute",
+        "metric",
+        "gap",
+        "range",
+        "verdict" if result.verdicts else "",
+    ]
+    table = Table(*headings, box=box.SIMPLE_HEAD, caption=caption, pad_edge=False, collapse_padding=True)
+    for row in gaps.head(_MOST_ROWS).itertuples():
+        cell = gap_cell(row)
+        table.add_row(row.method, row.label, row.attribute, row.metric, cell.text, cell.detail, cell.mark)
     Console(markup=False, emoji=False, highlight=False, width=200).print(table)
-    for caution in cautions(result):
-        print(f"Note: {caution}")
+    for note in [*overall_losses(result), *result.notes, *cautions(result)]:
+        print(f"Note: {note}")
     for method, verdict in result.verdicts.items():
         print(f"Verdict for {method} at margin {result.settings.margin:g}: {verdict}")
+        print(f"  For {method},", *reasons(result, [method]))
     if not result.verdicts:
         print("No verdict: no margin was set.")

@@ -3,18 +3,20 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 
-from fairscale_ray.auditing.engine import Audit, Scored, audit_scores
+from fairscale_ray.auditing.engine import Audit, Scored, audit_scores, complete_settings
 from fairscale_ray.auditing.inputs import Layout, ScoredRows, read_rows
 from fairscale_ray.auditing.measure import are_probabilities
 from fairscale_ray.auditing.settings import AuditSettings
 from fairscale_ray.auditing.thresholds import ThresholdRule, fit_threshold
-from fairscale_ray.errors import InputError
+from fairscale_ray.errors import InputError, suggest
 from fairscale_ray.groups import attribute_name
+from fairscale_ray.small_cells import FEWEST_PATIENTS, Tally, enough
 from fairscale_ray.storage import Place
-from fairscale_ray.tables import Source
+from fairscale_ray.tables import UTF8, Source, Uncertain, id_key
 
 Names = str | Sequence[str]
 ONE_MODEL = "model"
@@ -38,6 +40,9 @@ def audit(
     demographics: Source | None = None,
     on: str | None = None,
     adjust_for: Names = (),
+    split: str | None = None,
+    uncertain: Uncertain = "negative",
+    encoding: str = UTF8,
     resamples: int = 1000,
     seed: int = 0,
     out: str | os.PathLike[str] | Place | None = None,
@@ -53,10 +58,12 @@ def audit(
             "two rows. Counting one patient's images as independent makes intervals too narrow."
         )
     labels, scores = _paired(_listed(label), _listed(score))
-    groups, adjusters = _listed(group), _listed(adjust_for)
+    groups, adjusters = (list(dict.fromkeys(_listed(specs))) for specs in (group, adjust_for))
     attributes = [attribute_name(spec) for spec in groups]
-    specs = list(dict.fromkeys([*groups, *(spec for spec in adjusters if spec not in attributes)]))
-    layout = Layout(labels, scores, specs, patient, demographics, on)
+    if uncertain not in get_args(Uncertain):
+        raise InputError(f"--uncertain cannot be {uncertain!r}. {suggest(uncertain, get_args(Uncertain))}")
+    complete_settings(AuditSettings(), labels, attributes, scores)  # refuses what it can before any reading
+    layout = Layout(labels, scores, groups, adjusters, patient, demographics, on, split, uncertain, encoding)
     rows = read_rows(table, layout)
     if validation is None:
         if threshold_rule is not None or target is not None:
@@ -82,11 +89,14 @@ def audit(
         }
     )
     if len(labels) > 1:
-        models = [Scored(ONE_MODEL, None, rows.scores, thresholds)]
+        models = [Scored(ONE_MODEL, None, rows.scores.to_numpy(), thresholds)]
     else:
-        models = [Scored(name, None, rows.scores[:, [at]], thresholds[at]) for at, name in enumerate(scores)]
-    result = audit_scores(rows.cohort, labels, list(dict.fromkeys(attributes)), models, settings)
-    result.notes.extend(rows.notes)
+        models = [
+            Scored(name, None, rows.scores[[name]].to_numpy(), thresholds[at])
+            for at, name in enumerate(scores)
+        ]
+    result = audit_scores(rows.cohort, labels, attributes, models, settings, rows.split)
+    result.tallies.extend(rows.tallies)
     if len(labels) > 1:
         for frame in (result.metrics, result.gaps):
             frame["method"] = frame["label"].map(dict(zip(labels, scores, strict=True))).fillna(ONE_MODEL)
@@ -122,14 +132,14 @@ def _paired(labels: list[str], scores: list[str]) -> tuple[list[str], list[str]]
 
 def _given_thresholds(given: float | Sequence[float] | None, layout: Layout, rows: ScoredRows) -> np.ndarray:
     if given is None:
-        are_decisions = (np.isin(rows.scores, (0, 1)) | np.isnan(rows.scores)).all(0)
+        are_decisions = (rows.scores.isin((0, 1)) | rows.scores.isna()).all()
         return np.where(are_decisions, 0.5, np.nan)
     if np.size(given) not in (1, len(layout.scores)) or not np.isfinite(given).all():
         raise InputError(
             f"Give one number as the threshold, or one for each of the {len(layout.scores)} scores."
         )
     thresholds = np.broadcast_to(np.asarray(given, np.float64), len(layout.scores))
-    for name, threshold, scores in zip(layout.scores, thresholds, rows.scores.T, strict=True):
+    for name, threshold, scores in zip(layout.scores, thresholds, rows.scores.to_numpy().T, strict=True):
         low, high = (0, 1) if are_probabilities(scores) else (np.nanmin(scores), np.nanmax(scores))
         meant_as_probability = 0 < threshold < 1 and low >= 0 and high > 20
         if meant_as_probability or not low <= threshold <= high:
@@ -141,27 +151,37 @@ def _given_thresholds(given: float | Sequence[float] | None, layout: Layout, row
 
 
 def _fitted_thresholds(source: Source, rule: ThresholdRule, layout: Layout, rows: ScoredRows) -> np.ndarray:
-    held_out = read_rows(source, replace(layout, groups=[]))
+    held_out = read_rows(source, replace(layout, groups=[], adjusters=[], split=None), "validation")
+    patients, scores = held_out.cohort["patient"].drop_duplicates(), held_out.scores.to_numpy()
     if layout.patient is None:
-        shared = len(rows.scores) * np.array_equal(held_out.scores, rows.scores, equal_nan=True)
+        shared = len(scores) * np.array_equal(scores, rows.scores, equal_nan=True)
     else:
-        shared = held_out.cohort["patient"].drop_duplicates().isin(rows.cohort["patient"]).sum()
+        shared = id_key(patients).isin(id_key(rows.cohort["patient"].drop_duplicates())).sum()
     if shared:
         raise InputError(
-            f"{shared:,} patients are in both the validation and the audited table. Keep each in one."
+            f"{shared:,} patients are in both the validation and the audited table, counting ids that differ "
+            "only in leading zeros or case as one. Keep each patient in one table."
         )
-    truth = np.broadcast_to(held_out.cohort[layout.labels].to_numpy(np.float64), held_out.scores.shape)
-    thresholds = np.array(
-        [fit_threshold(*pair, rule) for pair in zip(truth.T, held_out.scores.T, strict=True)]
-    )
+    if not enough(len(patients)):
+        raise InputError(
+            f"A threshold needs at least {FEWEST_PATIENTS} validation patients, not {len(patients)}."
+        )
+    truth = np.broadcast_to(held_out.cohort[layout.labels].to_numpy(np.float64), scores.shape)
+    thresholds = np.array([fit_threshold(*pair, rule) for pair in zip(truth.T, scores.T, strict=True)])
     if np.isnan(thresholds).any():
         name = layout.scores[np.isnan(thresholds).argmax()]
         raise InputError(
             f"The validation table needs both positive and negative rows with a score in {name!r}."
         )
     described = rule.rule if rule.value is None else f"{rule.rule} {rule.value:g}"
-    rows.notes.append(
-        f"The threshold was fitted on {len(truth):,} separate validation rows (rule: {described})."
+    rows.tallies.append(
+        Tally(
+            f"Separate validation rows that the threshold was fitted on (rule: {described})",
+            len(truth),
+            len(patients),
+        )
     )
-    rows.notes.extend(f"In the validation table: {note[0].lower()}{note[1:]}" for note in held_out.notes)
+    rows.tallies.extend(
+        replace(each, what=f"{each.what}, in the validation table") for each in held_out.tallies
+    )
     return thresholds

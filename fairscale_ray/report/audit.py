@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from fairscale_ray.auditing.metrics import ADJUSTED, ALL, FEWEST_PATIENTS, MACRO
+from fairscale_ray.auditing.measure import OTHER_MIX
+from fairscale_ray.auditing.metrics import ADJUSTED, ALL, MACRO, NO_RESULT
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.report import summaries
 from fairscale_ray.report.comparing import cohorts_compared, methods_compared
@@ -15,11 +16,11 @@ from fairscale_ray.report.forests import forest
 from fairscale_ray.report.section import Block, Details, Section, Table
 from fairscale_ray.report.style import COLOURS
 from fairscale_ray.report.summaries import featured, gap_cell, gap_name, level_cell, pivot, where
-from fairscale_ray.report.wording import fixed, label_name, listed, metric_name
+from fairscale_ray.report.wording import about, fixed, label_name, listed, metric_name
 
 _TABLES = {
     "Table of AUROC, TPR and FPR": ("auroc", "auprc", "tpr", "fpr", "underdiagnosis"),
-    "Table of other rates": ("precision", "error_rate", "selection_rate", "no_result_rate"),
+    "Table of other rates": ("precision", "error_rate", "selection_rate", *NO_RESULT),
     "Table of calibration": ("bce", "brier", "ece", "ece_debiased", "calibration_in_the_large"),
 }
 _OTHER_GAPS = ("equalised_odds", "parity_difference", "disparate_impact", "error_rate", "ece")
@@ -61,7 +62,7 @@ def _by_group(audit: Audit) -> Section:
         band=(rows["attribute"] + ": " + rows["group"]).mask(rows["attribute"] == ALL, "All patients")
     )
     caption = f"{listed(featured(audit))} on {label_name(label)}, with 95% intervals."
-    caption += " A blank row has too few patients."
+    caption += " A blank row has too few patients, or is withheld. A point with no interval is rounded."
     blocks: list[Block] = [*forest(rows, "band", "method", caption)]
     for attribute in audit.population.attributes:
         rows = where(table, attribute=attribute)
@@ -94,7 +95,9 @@ def _gaps(audit: Audit) -> Section:
         return Table(pivot(rows.assign(verdict=None), keys, metrics, gap_cell, gap_name), caption, len(keys))
 
     judged = pivot(rows, keys, audit.settings.verdict_metrics, gap_cell, gap_name)
-    blocks: list[Block] = [Table(judged, f"The gaps {of}, each with its own 95% interval.", len(keys))]
+    blocks: list[Block] = [
+        Table(judged, f"The gaps {of}. Each end of a range holds with 95% confidence.", len(keys))
+    ]
     if audit.settings.adjust_for:
         pairs = [name for adjusted, raw in ADJUSTED.items() for name in (raw, adjusted)]
         blocks.append(
@@ -102,7 +105,7 @@ def _gaps(audit: Audit) -> Section:
                 pairs,
                 "Raw gaps beside those left when every group has the same mix of "
                 f"{listed(audit.settings.adjust_for)}. Strata that some group lacks are left out. The "
-                "overall verdict uses the raw gaps.",
+                f"overall verdict uses the raw gaps.{_not_standardised(audit)}",
             )
         )
     rows_judged = where(rows, metric=audit.settings.verdict_metrics).dropna(subset="gap")
@@ -115,10 +118,17 @@ def _gaps(audit: Audit) -> Section:
     return Section("Gaps", blocks)
 
 
+def _not_standardised(audit: Audit) -> str:
+    rows = where(summaries.levels(audit), note=OTHER_MIX, label=audit.population.labels)
+    groups = (rows["group"] + " by " + rows["attribute"]).unique()
+    reason = " Too unlike the others to standardise, and so outside at least one standardised gap"
+    return f"{reason}: {listed(groups, 6)}." if len(groups) else ""
+
+
 def _in_detail(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     columns = {key.capitalize(): rows[key] for key in keys} | {"Metric": rows["metric"].map(metric_name)}
     columns["Worst group"] = [
-        f"{group} ({fixed(value)})" for group, value in zip(rows["worst_group"], rows["worst"], strict=True)
+        f"{row.worst_group} ({about(row.step)}{fixed(row.worst)})" for row in rows.itertuples()
     ]
     names = {"gap": "Gap", "noise_floor": "Noise floor", "median_distance": "Distance from median"}
     columns |= {
@@ -134,25 +144,30 @@ def _curves(audit: Audit, every_label: bool) -> Section:
     first_seeds = [next(model for model in audit.models if model.method == name) for name in featured(audit)]
     label = 0 if primary == MACRO else population.labels.index(str(primary))
     blocks: list[Block] = []
-    for grouping in population.groupings[1:]:
-        blocks += curves(population, grouping, [Panel(model.method, model, label) for model in first_seeds])
+    groupings = [grouping for grouping in population.groupings if grouping.attribute in population.attributes]
+    for grouping in groupings:
+        blocks += curves(audit, grouping, [Panel(model.method, model, label) for model in first_seeds])
     if every_label and len(population.labels) > 1:
         each = [Panel(name, first_seeds[0], index) for index, name in enumerate(population.labels)]
-        for grouping in population.groupings[1:]:
-            if figures := curves(population, grouping, each):
+        for grouping in groupings:
+            if figures := curves(audit, grouping, each):
                 blocks.append(
                     Details(f"Every label by {grouping.attribute}, for {audit.methods[0]}", figures)
                 )
     seeds = ", from each method's first seed" if len(audit.models) > len(audit.methods) else ""
-    opening = f"For {population.labels[label]}{seeds}. Groups with too few patients are not drawn."
+    opening = f"For {population.labels[label]}{seeds}. Groups that are too small, or rounded, are not drawn."
     return Section("ROC and calibration", [opening, *blocks] if blocks else [])
 
 
 def _cohort(audit: Audit) -> Section:
     labels, primary = audit.population.labels, audit.settings.primary.label
-    caption = f"Counts of fewer than {FEWEST_PATIENTS} patients are hidden. A patient may be in two groups."
+    caption = f"{audit.count_rule.caption} A patient may be in two groups.".strip()
     first = where(audit.counts, label=primary if primary in labels else labels[0])
-    blocks: list[Block] = [Table(summaries.cohort_counts(first), caption, 3)]
+    blocks: list[Block] = [Table(summaries.cohort_counts(first, audit.count_rule), caption, 3)]
     if len(labels) > 1:
-        blocks.append(Details("Every label", [Table(summaries.cohort_counts(audit.counts), caption, 3)]))
+        blocks.append(
+            Details(
+                "Every label", [Table(summaries.cohort_counts(audit.counts, audit.count_rule), caption, 3)]
+            )
+        )
     return Section("Patients audited", blocks)

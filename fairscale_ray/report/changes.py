@@ -6,20 +6,28 @@ from typing import Any
 import pandas as pd
 
 from fairscale_ray.auditing.comparisons import FELL, NOT_SHOWN, ROSE
+from fairscale_ray.auditing.measure import UNMATCHED
 from fairscale_ray.auditing.metrics import ALL, ALPHA, GAP, MACRO
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.report.section import Block, Details, Points
 from fairscale_ray.report.summaries import featured, where
-from fairscale_ray.report.wording import fixed, interval, label_name, listed, metric_name, plural
+from fairscale_ray.report.wording import from_to, interval, label_name, listed, metric_name, plural
 
-_COSTS_BY_KIND = {"AUROC": ["auroc"], "calibration": ["ece", "calibration_in_the_large"]}
+_COSTS_BY_KIND = {
+    "sensitivity": ["tpr"],
+    "specificity": ["fpr"],
+    "AUROC": ["auroc"],
+    "calibration": ["ece", "calibration_in_the_large"],
+}
+_OVERALL_LOSSES = {"tpr": "sensitivity (TPR) falls", "fpr": "false alarms (FPR) rise", "auroc": "AUROC falls"}
+_LARGE_LOSS = 0.05
 COSTS = [metric for metrics in _COSTS_BY_KIND.values() for metric in metrics]
 _FEWEST_SEEDS = 3
 
 
 def changes(audit: Audit) -> list[Block]:
     """With many methods, a summary comes first and the sentences about each are folded away."""
-    if audit.comparisons.empty:
+    if audit.shared.comparisons.empty:
         return []
     title = f"Compared with {audit.settings.reference}"
     parts = {
@@ -33,14 +41,27 @@ def changes(audit: Audit) -> list[Block]:
     return [Points(title, [*_summary(audit), *_limits(audit)]), folded]
 
 
+def overall_losses(audit: Audit) -> Iterator[str]:
+    """Large losses over all patients. A smaller gap means little beside them, so they open the findings."""
+    losses = where(audit.shared.comparisons, attribute=ALL, effect="worse", label=audit.population.labels)
+    losses = where(losses, metric=list(_OVERALL_LOSSES), method=featured(audit))
+    losses = losses.assign(size=losses["change"].astype(float).abs()).query("not size < @_LARGE_LOSS")
+    for method, rows in losses.groupby("method", sort=False):
+        each = (
+            f"{_OVERALL_LOSSES[row.metric]} {from_to(row)} for {row.label}"
+            for row in rows.sort_values("size", ascending=False).itertuples()
+        )
+        yield f"With {method} in place of {audit.settings.reference}, over all patients, {listed(each, 3)}."
+
+
 def _primary_gap(audit: Audit) -> str:
     primary = audit.settings.primary
     return f"{metric_name(primary.metric)} gap by {primary.attribute} for {label_name(str(primary.label))}"
 
 
 def _summary(audit: Audit) -> Iterator[str]:
-    claims, gap = where(audit.comparisons, primary=True), _primary_gap(audit)
-    losses = where(audit.comparisons, effect="worse")
+    claims, gap = where(audit.shared.comparisons, primary=True), _primary_gap(audit)
+    losses = where(audit.shared.comparisons, effect="worse")
     for rows, sentence in (
         (where(claims, finding=FELL), f"The {gap} fell with"),
         (where(claims, finding=ROSE), f"The {gap} rose with"),
@@ -56,34 +77,33 @@ def _summary(audit: Audit) -> Iterator[str]:
 
 
 def _primary_claim(audit: Audit) -> Iterator[str]:
-    claims, gap = where(audit.comparisons, primary=True), _primary_gap(audit)
+    claims, gap = where(audit.shared.comparisons, primary=True), _primary_gap(audit)
     for row in claims[claims["finding"] != NOT_SHOWN].itertuples():
-        text = (
-            f"With {row.method}, the {gap} {row.finding} from {fixed(row.before)} to {fixed(row.after)} "
-            f"(change {interval(row.low, row.high, sign='+')})."
-        )
+        change = "" if pd.isna(row.low) else f" (change {interval(row.low, row.high, sign='+')})"
+        text = f"With {row.method}, the {gap} {row.finding} {from_to(row)}{change}."
         for matched in where(_siblings(audit, row), metric=f"{row.metric}_matched", group=GAP).itertuples():
-            text += (
-                f" It also {row.finding} at the same overall TPR."
-                if matched.finding == row.finding
-                else " At the same overall TPR that is not shown, so the threshold alone may explain it."
-            )
+            if matched.note == UNMATCHED:
+                text += " No threshold gives it the same overall TPR, so the operating point alone may explain it."
+            elif matched.finding == row.finding:
+                text += f" It also {row.finding} at the same overall TPR."
+            else:
+                text += " At the same overall TPR that is not shown, so the threshold alone may explain it."
         yield text
     if len(unproven := where(claims, finding=NOT_SHOWN)):
         yield f"No change in the {gap} is shown for {listed(unproven['method'], 30)}."
 
 
 def _siblings(audit: Audit, row: Any) -> pd.DataFrame:
-    return where(audit.comparisons, method=row.method, label=row.label, attribute=row.attribute)
+    return where(audit.shared.comparisons, method=row.method, label=row.label, attribute=row.attribute)
 
 
 def _levelling_down(audit: Audit) -> Iterator[str]:
     metrics = [audit.settings.primary.metric, *audit.settings.verdict_metrics]
-    flagged = where(audit.comparisons, levelling_down=True, metric=metrics)
+    flagged = where(audit.shared.comparisons, levelling_down=True, metric=metrics)
     for method, rows in flagged.groupby("method", sort=False):
         row = next(rows.sort_values(["primary", "high"], ascending=[False, True]).itertuples())
         harmed = where(_siblings(audit, row), metric=row.metric, effect="worse")
-        each = (f"{loss.group} ({fixed(loss.before)} to {fixed(loss.after)})" for loss in harmed.itertuples())
+        each = (f"{loss.group} ({from_to(loss)})" for loss in harmed.itertuples())
         metric = metric_name(row.metric)
         others = f" The same holds for {plural(len(rows) - 1, 'other gap')}." if len(rows) > 1 else ""
         yield (
@@ -93,7 +113,7 @@ def _levelling_down(audit: Audit) -> Iterator[str]:
 
 
 def _costs(audit: Audit) -> Iterator[str]:
-    losses = where(audit.comparisons, effect="worse")
+    losses = where(audit.shared.comparisons, effect="worse")
     losses = losses.assign(
         turn=losses["method"].map(audit.methods.index).astype(int),
         whole=losses["attribute"] == ALL,
@@ -103,7 +123,7 @@ def _costs(audit: Audit) -> Iterator[str]:
 
     def described(loss: Any) -> str:
         who = "all patients" if loss.whole else f"the {loss.group} group by {loss.attribute}"
-        what = f"{metric_name(loss.metric)} from {fixed(loss.before, 3)} to {fixed(loss.after, 3)}"
+        what = f"{metric_name(loss.metric)} {from_to(loss)}"
         return f"{who} ({label_name(loss.label)}: {what})"
 
     for method, rows in losses.groupby("method", sort=False):
@@ -114,14 +134,15 @@ def _costs(audit: Audit) -> Iterator[str]:
 
 
 def _limits(audit: Audit) -> Iterator[str]:
-    tested = where(audit.comparisons, metric=COSTS).dropna(subset="low")
+    tested = where(audit.shared.comparisons, metric=COSTS, note="")
     tested = tested[tested["group"] != GAP]
     if (tested["effect"] == "worse").any():
         yield (
-            f"Losses of AUROC and calibration are exploratory. About one check in {2 / ALPHA:.0f} shows a "
+            f"Losses in single groups are exploratory. About one check in {2 / ALPHA:.0f} shows a "
             f"loss by chance, and {len(tested):,} were made."
         )
     elif len(tested):
-        yield "No loss of AUROC or calibration is shown in any group."
-    if audit.comparisons["seeds"].min() < _FEWEST_SEEDS:
+        kinds = [kind for kind, metrics in _COSTS_BY_KIND.items() if tested["metric"].isin(metrics).any()]
+        yield f"No group is shown to lose in {listed(kinds)}."
+    if audit.shared.comparisons["seeds"].min() < _FEWEST_SEEDS:
         yield f"This compares trained models. A claim about a method needs {_FEWEST_SEEDS} seeds or more."

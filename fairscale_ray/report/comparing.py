@@ -29,7 +29,7 @@ def methods_compared(audit: Audit) -> Section:
             where(auroc, label=label), where(gaps, label=label), audit.methods, margin, caption
         )
     overview = _overview(audit)
-    changes = where(audit.comparisons, label=primary.label, attribute=primary.attribute)
+    changes = where(audit.shared.comparisons, label=primary.label, attribute=primary.attribute)
     for metric in (primary.metric, f"{primary.metric}_matched"):
         if len(rows := where(changes, metric=metric, group=GAP)):
             name = "Change in gap" if metric == primary.metric else "At matched TPR"
@@ -42,17 +42,17 @@ def methods_compared(audit: Audit) -> Section:
     )
     blocks.append(Table(overview, caption))
 
-    changes = where(audit.comparisons, label=primary.label)
-    metrics = list(dict.fromkeys([primary.metric, "tpr", "fpr", *COSTS]))
+    changes = where(audit.shared.comparisons, label=primary.label)
+    metrics = list(dict.fromkeys([primary.metric, *COSTS]))
     exploratory = f"Exploratory: changes from {reference}, with no allowance for the number of comparisons."
     for attribute in audit.population.attributes:
         table = pivot(where(changes, attribute=attribute), ["method", "group"], metrics, change_cell)
         summary = f"Change in each group by {attribute}, for {label_name(str(primary.label))}"
         blocks.append(Details(summary, [Table(table, exploratory, 2)]))
-    losses = where(audit.comparisons, effect="worse", metric=COSTS)
+    losses = where(audit.shared.comparisons, effect="worse", metric=COSTS)
     if len(losses):
         table = pivot(losses, ["method", "label", "attribute", "group"], COSTS, change_cell)
-        blocks.append(Details("Every loss of AUROC or calibration", [Table(table, exploratory, 4)]))
+        blocks.append(Details("Every loss", [Table(table, exploratory, 4)]))
     return Section("Methods compared", blocks)
 
 

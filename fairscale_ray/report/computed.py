@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from fairscale_ray.auditing.metrics import FEWEST_PATIENTS
 from fairscale_ray.auditing.result import Audit
+from fairscale_ray.auditing.verdicts import MOST_UNCOVERED
 from fairscale_ray.report.section import Details, Points, Section, Table
+from fairscale_ray.small_cells import FEWEST_PATIENTS
 
 _TERMS = {
     "TPR": "True positive rate, or sensitivity: the share of true cases that the model reports.",
@@ -33,13 +34,15 @@ def how_computed(audit: Audit) -> Section:
         f"Patients, not images, were resampled {settings.resamples:,} times (seed {settings.seed}), so that "
         "several images of one person do not count as independent evidence.",
         f"A group enters a gap if the metric rests on at least {FEWEST_PATIENTS} of its patients. A gap's "
-        "interval allows for every pair of groups that could have been the best and the worst.",
+        "range allows for every pair of groups that could have been the best and the worst. Patients with no "
+        "recorded group are compared with all the rest. An image with no score counts as a wrong call.",
     ]
     if settings.margin is not None:
         steps.append(
-            f"A gap fails if its whole interval is above {settings.margin:g}, and passes if its whole "
-            "interval is below and no group was left out. A model passes if every judged gap passes. It "
-            "fails if one still fails after allowing for the number of gaps (Bonferroni)."
+            f"A gap fails if its whole range is above {settings.margin:g}. It passes if its whole range is "
+            f"below, groups too small to judge hold under {MOST_UNCOVERED:.0%} of the patients, and the model is "
+            "shown to beat chance. A model passes if every judged gap passes. It fails if one still fails after "
+            "allowing for the number of gaps (Bonferroni)."
         )
     if len(audit.methods) > 1:
         steps += [

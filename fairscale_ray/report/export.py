@@ -25,7 +25,12 @@ def write_tables(audits: Sequence[Audit], out: Place) -> None:
     for name, readable, cell, keys in (
         ("metrics", summaries.levels, summaries.level_cell, ["attribute", "group"]),
         ("gaps", summaries.gaps, summaries.gap_cell, ["attribute"]),
-        ("comparisons", lambda audit: audit.comparisons, summaries.change_cell, ["attribute", "group"]),
+        (
+            "comparisons",
+            lambda audit: audit.shared.comparisons,
+            summaries.change_cell,
+            ["attribute", "group"],
+        ),
     ):
         write_csv(pd.concat([getattr(audit, name) for audit in audits]), out / f"{name}.csv")
         keys = ["split"] * (len(audits) > 1) + ["method", "label", *keys]

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fairscale_ray.auditing.metrics import FEWEST_PATIENTS
 from fairscale_ray.cohort import manifest
 from fairscale_ray.cohort.manifest import LISTED, THINNED, Cohort
 from fairscale_ray.report.section import Block, Cell, Details, Section, Table
-from fairscale_ray.report.wording import count, heading
+from fairscale_ray.report.wording import heading
+from fairscale_ray.small_cells import CountRule
 
 KEPT = "in the cohort"
 
@@ -17,42 +17,44 @@ KEPT = "in the cohort"
 def cohort_section(cohort: Cohort, splits: Sequence[np.ndarray], title: str = "Cohort") -> Section:
     """`splits` holds each fold's split names, as `fold_splits` gives them."""
     counts, folded = manifest.by_split(cohort, splits), len(splits) > 1
-    caption = "Images, with their patients below."
-    caption += f" Counts that describe fewer than {FEWEST_PATIENTS} patients are hidden."
+    flow = pd.concat([cohort.flow, manifest.count(cohort.rows, cohort.attributes, KEPT)], ignore_index=True)
+    rule = CountRule.among(counts["patients"], flow["patients"])
+    caption = f"Images, with their patients below. {rule.caption}".strip()
     if (counts["split"] == THINNED).any():
         caption += " Thinned images were set aside on purpose, by data.thin."
     groups = pd.MultiIndex.from_frame(
         cohort.flow.loc[cohort.flow["reason"] == LISTED, ["attribute", "group"]]
     )
     first, *others = (
-        Table(_wide(fold, groups), f"Fold {number + 1} of {len(splits)}. " * folded + caption, keys=2)
+        Table(_wide(fold, groups, rule), f"Fold {number + 1} of {len(splits)}. " * folded + caption, keys=2)
         for number, fold in counts.groupby("fold")
     )
     blocks: list[Block] = [first, *([Details("The other folds", others)] if others else [])]
-    flow = pd.concat([cohort.flow, manifest.count(cohort.rows, cohort.attributes, KEPT)], ignore_index=True)
     if flow["reason"].nunique() == 2:
         return Section(title, [*blocks, "No image was excluded."])
     blocks.append(
-        Table(_flow(flow, "all"), "Every exclusion, in the order applied, and the patients it touched.")
+        Table(_flow(flow, "all", rule), "Every exclusion, in the order applied, and the patients it touched.")
     )
     by_group = [
-        Table(_flow(flow, attribute), f"Exclusions by {attribute}.") for attribute in cohort.attributes
+        Table(_flow(flow, attribute, rule), f"Exclusions by {attribute}.") for attribute in cohort.attributes
     ]
     return Section(title, [*blocks, Details("Exclusions by group", by_group)])
 
 
-def _cell(images: int, patients: int) -> Cell:
-    return Cell(count(images, patients), count(patients))
+def _cell(rule: CountRule, images: int = 0, patients: int = 0) -> Cell:
+    return Cell(rule.images(images, patients), rule.patients(patients)) if images else Cell("0")
 
 
-def _wide(counts: pd.DataFrame, groups: pd.MultiIndex) -> pd.DataFrame:
+def _wide(counts: pd.DataFrame, groups: pd.MultiIndex, rule: CountRule) -> pd.DataFrame:
     cells = {(row["attribute"], row["group"], row["split"]): row for row in counts.to_dict("records")}
     names, present = counts["split"].unique(), {key[:2] for key in cells}
     rows = [
         [
             *key,
             *(
-                _cell(row["images"], row["patients"]) if (row := cells.get((*key, name))) else 0
+                _cell(rule, row["images"], row["patients"])
+                if (row := cells.get((*key, name)))
+                else _cell(rule)
                 for name in names
             ),
         ]
@@ -62,7 +64,7 @@ def _wide(counts: pd.DataFrame, groups: pd.MultiIndex) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["Attribute", "Group", *map(heading, names)])
 
 
-def _flow(flow: pd.DataFrame, attribute: str) -> pd.DataFrame:
+def _flow(flow: pd.DataFrame, attribute: str, rule: CountRule) -> pd.DataFrame:
     steps = (
         flow[flow["attribute"] == attribute]
         .groupby(["reason", "group"], sort=False)[["images", "patients"]]
@@ -72,7 +74,10 @@ def _flow(flow: pd.DataFrame, attribute: str) -> pd.DataFrame:
     rows = [
         [
             heading(reason) if reason in (LISTED, KEPT) else f"Excluded: {reason}",
-            *(_cell(*steps.loc[reason, group]) if (reason, group) in steps.index else 0 for group in groups),
+            *(
+                _cell(rule, *steps.loc[reason, group]) if (reason, group) in steps.index else _cell(rule)
+                for group in groups
+            ),
         ]
         for reason in reasons
     ]

@@ -8,12 +8,12 @@ from fairscale_ray.report.section import Block, Figure, Section, Table
 from fairscale_ray.report.study_sweep import estimate_cell
 from fairscale_ray.report.style import MUTED, panels, series, shorten, styled
 from fairscale_ray.report.wording import metric_name
+from fairscale_ray.small_cells import FEWEST_PATIENTS, enough
 from fairscale_ray.sweep.arms import UNTRAINED
 
 
 def _shown(table: pd.DataFrame) -> pd.DataFrame:
-    """Without the rows that rest on too few patients."""
-    return table[~table["note"].astype("str").str.startswith("too few", na=False)]
+    return table[enough(table["patients_used"])]
 
 
 @styled()
@@ -27,7 +27,7 @@ def probe_section(probes: pd.DataFrame, audit: Audit) -> Section:
     wide = cells.pivot_table(
         "cell", ["split", "method"], "attribute", aggfunc="first", sort=False
     ).reset_index()
-    gaps = headline(audit.gaps)
+    gaps = headline(audit.shared.gaps)
     gaps = gaps[(gaps["label"] == claim.label) & (gaps["metric"] == claim.metric)]
     attributes = list(dict.fromkeys(overall["attribute"]))
     figure, axes = panels(1, len(attributes), legend=audit.methods, widest=4, dashes=False)
@@ -80,6 +80,10 @@ def network_section(networks: pd.DataFrame) -> Section:
     blocks: list[Block] = [
         "Networks were trained to read each attribute, with and without distortions. Each is tested on both kinds "
         "of image, so that a change in the network is not confused with a change in its input.",
-        Table(table, "AUROC of each group against the rest, for groups of 10 patients or more.", keys=3),
+        Table(
+            table,
+            f"AUROC of each group against the rest, for groups of {FEWEST_PATIENTS} patients or more.",
+            keys=3,
+        ),
     ]
     return Section("Reading the groups from the images", blocks)

@@ -3,15 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from fairscale_ray.auditing.metrics import FEWEST_PATIENTS
 from fairscale_ray.report import inspection_figures as figures
 from fairscale_ray.report.section import Block, Callout, Cell, Details, Figure, Points, Section, Table
-from fairscale_ray.report.wording import count, fixed, listed, plural
+from fairscale_ray.report.wording import fixed, listed, plural
 from fairscale_ray.shortcuts.gallery import phantom_gallery
 from fairscale_ray.shortcuts.inspection import Inspection
+from fairscale_ray.small_cells import CountRule, enough
 
 MOST_PLOTTED_GROUPS = 8
 MOST_PICTURED_CLASSES = 40
+_CLASSES = ["positive_patients", "negative_patients"]
 _CELL = ["label", "attribute", "group"]
 
 
@@ -52,21 +53,26 @@ def cautions_section(found: Inspection) -> Section:
 
 def _shown(counts: pd.DataFrame) -> pd.Series:
     """A share gives away both of its counts, so both must be large."""
-    return counts[["positive_patients", "negative_patients"]].min(axis=1) >= FEWEST_PATIENTS
+    return enough(counts[_CLASSES].min(axis=1))
 
 
 def _labels(found: Inspection) -> list[Block]:
     blocks: list[Block] = []
+    rule = CountRule.among(found.prevalence[_CLASSES])
     counts = found.prevalence[found.prevalence["attribute"] != "all"]
+    # From the counts as they are shown, since an exact share would undo their rounding.
+    positives, images = (
+        rule.value(counts[name], counts["positive_patients"]) for name in ("positives", "images")
+    )
+    counts = counts.assign(prevalence=positives / images)
     for attribute, rows in counts.groupby("attribute", sort=False):
-        blocks.append(
-            Table(_counts(rows[rows["split"] == "all"]), f"Positive images by {attribute}, and their share.")
-        )
+        caption = f"Positive images by {attribute}, and their share. {rule.caption}".strip()
+        blocks.append(Table(_counts(rows[rows["split"] == "all"], rule), caption))
         plotted = rows[(rows["split"] != "all") & _shown(rows)]
         if 0 < plotted["group"].nunique() <= MOST_PLOTTED_GROUPS:
             caption = f"Prevalence by {attribute} in each split. Small cells are left out."
             blocks.append(Figure(figures.prevalence_figure(plotted), caption))
-    if len(ages := found.age_by_label[found.age_by_label["patients"] >= FEWEST_PATIENTS]):
+    if len(ages := found.age_by_label[enough(found.age_by_label["patients"])]):
         blocks.append(
             Figure(figures.age_figure(ages), "Age by label: the median, the middle half and the middle 80%.")
         )
@@ -75,9 +81,9 @@ def _labels(found: Inspection) -> list[Block]:
     return blocks
 
 
-def _counts(counts: pd.DataFrame) -> pd.DataFrame:
+def _counts(counts: pd.DataFrame, rule: CountRule) -> pd.DataFrame:
     cells = [
-        Cell(count(row.positives, row.positive_patients), f"{row.prevalence:.1%}" * shown)
+        Cell(rule.images(row.positives, row.positive_patients), f"{row.prevalence:.1%}" * shown)
         for row, shown in zip(counts.itertuples(), _shown(counts), strict=True)
     ]
     wide = counts.assign(cell=cells).pivot(index="label", columns="group", values="cell")
@@ -88,8 +94,9 @@ def _counts(counts: pd.DataFrame) -> pd.DataFrame:
 
 def _bias(found: Inspection) -> Table:
     trained = found.prevalence[found.prevalence["split"] == "train"]
-    shown = trained[_shown(trained)][_CELL]
-    table = found.label_bias.merge(shown).merge(shown.rename(columns={"group": "reference"}))
+    # The weights give each group's counts, and so by subtraction those of a small one.
+    complete = _shown(trained).groupby([trained["label"], trained["attribute"]]).transform("all")
+    table = found.label_bias.merge(trained[complete][_CELL])
     titles = {
         **{name: name.capitalize() for name in _CELL},
         "parity_difference": "Parity difference",
@@ -104,7 +111,7 @@ def _bias(found: Inspection) -> Table:
         "disparate "
         "impact their ratio. FT weights (reweigh) take them to 0 and 1; GS weights (class-weight) ignore "
         "groups. "
-        "Small cells are left out."
+        "An attribute with a small cell is left out."
     )
     return Table(table[list(titles)].rename(columns=titles), caption, keys=3)
 

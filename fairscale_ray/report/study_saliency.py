@@ -18,12 +18,12 @@ from fairscale_ray.shortcuts.explanation import (
     telling_rows,
 )
 from fairscale_ray.shortcuts.saliency import KINDS
+from fairscale_ray.small_cells import FEWEST_PATIENTS, enough
 from fairscale_ray.storage import Place
 from fairscale_ray.tables import write_csv
 from fairscale_ray.terminal import Terminal
 from fairscale_ray.training.model import Model
 
-FEWEST_PATIENTS = 10
 Panel = tuple[np.ndarray, np.ndarray | None]  # an image and the map over it
 
 
@@ -69,7 +69,7 @@ def _histograms(histograms: Mapping[str, np.ndarray]) -> matplotlib.figure.Figur
 
 
 def saliency_section(explanation: Explanation) -> Section:
-    shown = explanation.summary[explanation.summary["patients"] >= FEWEST_PATIENTS]
+    shown = explanation.summary[enough(explanation.summary["patients"])]
     blocks: list[Block] = [
         "Mean maps show where each network finds its evidence. A diagnosis network that looks where an attribute "
         f"network looks may be using that attribute. Groups of fewer than {FEWEST_PATIENTS} patients are not shown."

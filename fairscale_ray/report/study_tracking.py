@@ -77,10 +77,10 @@ def _values(audits: Sequence[Audit]) -> Mapping[tuple[str, str], dict[str, float
             values.setdefault((row["method"], row["seed"]), {}).update(bounds)
 
     for audit in audits:
-        metrics, gaps = audit.metrics, audit.gaps
+        metrics, gaps = audit.shared.metrics, audit.shared.gaps
         whole = metrics["attribute"] == ALL
         add(metrics[whole & metrics["metric"].isin(LOGGED)], "estimate", ["split", "label", "metric"])
-        by_group = metrics[~whole & metrics["metric"].isin(LOGGED_BY_GROUP) & (metrics["patients"] >= 10)]
+        by_group = metrics[~whole & metrics["metric"].isin(LOGGED_BY_GROUP) & metrics["estimate"].notna()]
         add(by_group, "estimate", ["split", "label", "attribute", "group", "metric"])
         add(gaps[gaps["metric"].isin(LOGGED)], "gap", ["split", "label", "attribute", "metric"])
     add(primary_gaps(audits[0]), "gap", (), "primary_gap")

@@ -1,15 +1,28 @@
-"""An audit's long tables as ones to read, for the page and for LaTeX. Small cells are hidden here."""
+"""An audit's long tables as ones to read, for the page and for LaTeX."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
 
 from fairscale_ray.auditing.comparisons import NOT_SHOWN
-from fairscale_ray.auditing.metrics import FEWEST_PATIENTS, GAP, MACRO
+from fairscale_ray.auditing.measure import UNMATCHED
+from fairscale_ray.auditing.metrics import GAP, MACRO
 from fairscale_ray.auditing.result import Audit, headline
+from fairscale_ray.auditing.sharing import TOO_FEW
 from fairscale_ray.report.section import Cell
-from fairscale_ray.report.wording import TONES, count, digits_for, fixed, heading, interval, metric_name
+from fairscale_ray.report.wording import (
+    TONES,
+    about,
+    digits_for,
+    fixed,
+    gap_range,
+    heading,
+    interval,
+    metric_name,
+)
+from fairscale_ray.small_cells import CountRule, enough
 
 _FEW_METHODS = 4
 
@@ -29,14 +42,11 @@ def where(table: pd.DataFrame, **wanted: object) -> pd.DataFrame:
 
 
 def levels(audit: Audit) -> pd.DataFrame:
-    """Each method's metrics, blank where they rest on too few patients."""
-    table = _by_method(audit, audit.metrics)
-    table.loc[table["patients_used"] < FEWEST_PATIENTS, ["estimate", "low", "high"]] = float("nan")
-    return table
+    return _by_method(audit, audit.shared.metrics)
 
 
 def gaps(audit: Audit) -> pd.DataFrame:
-    return _by_method(audit, audit.gaps)
+    return _by_method(audit, audit.shared.gaps).assign(margin=audit.settings.margin)
 
 
 def judged_gaps(audit: Audit) -> pd.DataFrame:
@@ -50,26 +60,33 @@ def _by_method(audit: Audit, table: pd.DataFrame) -> pd.DataFrame:
     return headline(table).assign(method=audit.methods[0]) if len(audit.methods) == 1 else headline(table)
 
 
+def _blank(row: Any) -> str:
+    """Why a value is not shown, if the small-cell rule is why."""
+    return "too few" if row.note == TOO_FEW else "withheld" if row.step == math.inf and not row.note else ""
+
+
 def level_cell(row: Any) -> Cell:
     if pd.isna(row.estimate):
-        return Cell("–", "too few" if row.patients_used < FEWEST_PATIENTS else "")
-    digits = digits_for(row.metric)
-    return Cell(fixed(row.estimate, digits), interval(row.low, row.high, digits))
+        return Cell("–", _blank(row))
+    digits = digits_for(row.metric, row.step)
+    return Cell(about(row.step) + fixed(row.estimate, digits), interval(row.low, row.high, digits))
 
 
 def gap_cell(row: Any) -> Cell:
     verdict = row.verdict if isinstance(row.verdict, str) else ""
-    return Cell(fixed(row.gap), interval(row.low, row.high), verdict, TONES.get(verdict, "plain"))
+    detail = gap_range(row, row.margin) or _blank(row)
+    return Cell(about(row.step) + fixed(row.gap), detail, verdict, TONES.get(verdict, "plain"))
 
 
 def change_cell(row: Any) -> Cell:
-    if pd.isna(row.low):
-        return Cell("–", "too few" if "patients" in row.note else "")
     mark = row.finding if row.group == GAP and row.finding != NOT_SHOWN else row.effect
     mark = "levelled down" if row.levelling_down else mark if isinstance(mark, str) else ""
-    digits = digits_for(row.metric)
     tone = "unsure" if row.levelling_down else TONES.get(mark, "plain")
-    return Cell(fixed(row.change, digits, "+"), interval(row.low, row.high, digits, "+"), mark, tone)
+    if pd.isna(row.change):
+        return Cell("–", "cannot be matched" if row.note == UNMATCHED else _blank(row), mark, tone)
+    digits = digits_for(row.metric, row.step)
+    change = about(row.step) + fixed(row.change, digits, "+")
+    return Cell(change, interval(row.low, row.high, digits, "+"), mark, tone)
 
 
 def pivot(
@@ -83,9 +100,10 @@ def pivot(
     lines: dict[tuple[str, ...], dict[str, Cell]] = {}
     for row in where(rows, metric=list(metrics)).itertuples():
         lines.setdefault(tuple(getattr(row, key) for key in keys), {})[row.metric] = cell(row)
-    shown = [
-        metric for metric in metrics if any(line.get(metric, Cell("")).detail for line in lines.values())
-    ]
+    filled = {
+        metric for line in lines.values() for metric, each in line.items() if each.detail or each.text != "–"
+    }
+    shown = [metric for metric in metrics if metric in filled]
     first_seen: dict[tuple[str, ...], int] = {}
     order = {
         line: [first_seen.setdefault(line[: at + 1], len(first_seen)) for at in range(len(keys))]
@@ -107,15 +125,16 @@ def gap_name(metric: str) -> str:
     )
 
 
-def cohort_counts(rows: pd.DataFrame) -> pd.DataFrame:
+def cohort_counts(rows: pd.DataFrame, rule: CountRule) -> pd.DataFrame:
     columns = {heading(key): rows[key] for key in ("label", "attribute", "group")}
-    columns["Patients"] = rows["patients"].map(count)
-    columns["Images"] = list(map(count, rows["images"], rows["patients"]))
-    columns["Positive patients"] = rows["positive_patients"].map(count)
-    columns["Positive images"] = list(map(count, rows["positives"], rows["positive_patients"]))
+    columns["Patients"] = rows["patients"].map(rule.patients)
+    columns["Images"] = list(map(rule.images, rows["images"], rows["patients"]))
+    columns["Positive patients"] = rows["positive_patients"].map(rule.patients)
+    columns["Positive images"] = list(map(rule.images, rows["positives"], rows["positive_patients"]))
     if rows["unlabelled"].any():
-        pairs = zip(rows["unlabelled"], rows["unlabelled_patients"], strict=True)
+        pairs = zip(rows["unlabelled"], rows["unlabelled_patients"], rows["patients"], strict=True)
         columns["Unlabelled images"] = [
-            count(images, patients) if images else "0" for images, patients in pairs
+            rule.images(images, unlabelled) if images or not enough(patients) else "0"
+            for images, unlabelled, patients in pairs
         ]
     return pd.DataFrame(columns)

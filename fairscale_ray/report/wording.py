@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
-from fairscale_ray.auditing.metrics import FEWEST_PATIENTS, MACRO, METRICS
+from fairscale_ray.auditing.disclosure import FINEST
+from fairscale_ray.auditing.metrics import MACRO, METRICS
 from fairscale_ray.report.section import Tone
 
 TONES: dict[str, Tone] = {
@@ -24,16 +26,44 @@ def interval(low: float, high: float, digits: int = 2, sign: str = "") -> str:
     return "" if math.isnan(low) else f"{fixed(low, digits, sign)} to {fixed(high, digits, sign)}"
 
 
-def digits_for(metric: str) -> int:
-    """AUROC and calibration move in small steps."""
-    return 2 if METRICS[metric].needs == "threshold" else 3
+def digits_for(metric: str, step: float) -> int:
+    """AUROC and calibration move in small steps, unless they were rounded for sharing."""
+    return 2 if step or METRICS[metric].needs == "threshold" else 3
 
 
-def count(number: int, patients: int | None = None) -> str:
-    """Hidden when it describes few enough patients to identify one."""
-    if (number if patients is None else patients) >= FEWEST_PATIENTS:
-        return f"{number:,}"
-    return f"<{FEWEST_PATIENTS}" if patients is None else "hidden"
+def about(step: float) -> str:
+    """The mark of a value that was rounded more coarsely than its digits suggest."""
+    return "≈" if FINEST < step < math.inf else ""
+
+
+def nearest(step: float) -> str:
+    return f"to the nearest {step:g}"
+
+
+def from_to(change: Any) -> str:
+    """For a row of the comparisons table."""
+    if math.isnan(change.before):
+        return "by a withheld amount"
+    digits = digits_for(change.metric, change.step)
+    before, after = (about(change.step) + fixed(value, digits) for value in (change.before, change.after))
+    return f"from {before} to {after}"
+
+
+def gap_range(gap: Any, margin: float | None) -> str:
+    """With as many digits as it takes to see on which side of the margin each end lies."""
+    digits = 2
+    while (
+        margin
+        and not gap.step
+        and digits < 5
+        and any(_hides(end, margin, digits) for end in (gap.low, gap.high))
+    ):
+        digits += 1
+    return interval(gap.low, gap.high, digits)
+
+
+def _hides(end: float, margin: float, digits: int) -> bool:
+    return (round(end, digits) - margin) * (end - margin) <= 0
 
 
 def plural(number: int, noun: str) -> str:

@@ -13,8 +13,8 @@ from fairscale_ray.groups import group_order
 from fairscale_ray.imaging.load import UnreadableImage, load_views
 from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.shortcuts.settings import InspectSettings
+from fairscale_ray.small_cells import FEWEST_PATIENTS, enough
 
-LEAST_PATIENTS = 10  # behind a mean, and behind each eigen-image: fewer would show individuals
 MOST_EIGEN_IMAGES = 4
 LARGEST_SIDE = 256
 
@@ -47,7 +47,7 @@ def class_images(
         name: [rows[part].drop_duplicates("patient").index[: settings.images_per_class] for part in parts]
         for name, *parts in _classes(cohort, rows)
     }
-    classes = {name: parts for name, parts in classes.items() if len(parts[0]) >= LEAST_PATIENTS}
+    classes = {name: parts for name, parts in classes.items() if enough(len(parts[0]))}
     wanted = rows.loc[sorted({row for parts in classes.values() for part in parts for row in part})]
     view = view.model_copy(update={"shape": tuple(min(side, LARGEST_SIDE) for side in view.shape)})
     with ThreadPoolExecutor(4) as threads:
@@ -58,7 +58,7 @@ def class_images(
     summaries = []
     for name, parts in classes.items():
         inside, outside = (np.array([pictures[row] for row in part if row in pictures]) for part in parts)
-        if len(inside) >= LEAST_PATIENTS:
+        if enough(len(inside)):
             summaries.append(summarise(name, inside, outside, settings.explained_variance))
     return summaries
 
@@ -70,11 +70,11 @@ def summarise(name: str, inside: np.ndarray, outside: np.ndarray, explained_vari
     variances, mixtures = np.linalg.eigh(standard @ standard.T)  # far fewer images than pixels
     shares = variances[::-1].clip(0) / max(variances.clip(0).sum(), 1e-12)
     needed = min(int(np.searchsorted(shares.cumsum(), explained_variance)) + 1, len(inside) - 1)
-    shown = min(needed, MOST_EIGEN_IMAGES, len(inside) // LEAST_PATIENTS)
+    shown = min(needed, MOST_EIGEN_IMAGES, len(inside) // FEWEST_PATIENTS)  # more would show individuals
     eigen = mixtures[:, ::-1][:, :shown].T @ standard
     eigen /= np.maximum(np.linalg.norm(eigen, axis=1, keepdims=True), 1e-12)
     mean = inside.mean(axis=0)
-    difference = mean - outside.mean(axis=0) if len(outside) >= LEAST_PATIENTS else None
+    difference = mean - outside.mean(axis=0) if enough(len(outside)) else None
     eigen = eigen.reshape(shown, *mean.shape)
     return ClassImages(name, len(inside), mean, inside.std(axis=0), difference, eigen, shares[:shown], needed)
 

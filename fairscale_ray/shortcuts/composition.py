@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from fairscale_ray.auditing.metrics import ALPHA, FEWEST_PATIENTS
+from fairscale_ray.auditing.metrics import ALPHA
+from fairscale_ray.auditing.verdicts import MOST_UNCOVERED
 from fairscale_ray.cohort import weights
 from fairscale_ray.cohort.manifest import AGE_YEARS, NOT_STATED, SPLITS, THINNED, Cohort, groups_of
 from fairscale_ray.groups import group_order
+from fairscale_ray.small_cells import FEWEST_PATIENTS, enough
 
 TYPICAL_RATE = 0.8  # the true-positive rate assumed when forecasting an interval
 
@@ -76,7 +78,7 @@ def label_bias(cohort: Cohort, split: np.ndarray) -> pd.DataFrame:
 def small_groups(counts: pd.DataFrame, margin: float | None = None) -> pd.DataFrame:
     """From `prevalence`: the tested groups that will get no verdict, or are unlikely ever to pass `margin`.
 
-    `half_width` forecasts the interval around this group's TPR or FPR gap to the largest other group.
+    `half_width` forecasts how far the upper bound will lie above its TPR or FPR gap to the largest other group.
     """
     tested = counts[
         (counts["split"] == "test") & (counts["attribute"] != "all") & (counts["group"] != NOT_STATED)
@@ -84,12 +86,13 @@ def small_groups(counts: pd.DataFrame, margin: float | None = None) -> pd.DataFr
     records = []
     for (label, attribute), groups in tested.groupby(["label", "attribute"], sort=False):
         fewest = groups[["positive_patients", "negative_patients"]].min(axis=1)
-        z = norm.isf(ALPHA / max(2, len(groups) * (len(groups) - 1)))
+        uncovered = groups["patients"][~enough(fewest)].sum() / groups["patients"].sum()
         for index, row in groups.iterrows():
             sizes = np.array([fewest[index], fewest.drop(index).max()], float).clip(1)
-            half_width = z * np.sqrt(TYPICAL_RATE * (1 - TYPICAL_RATE) * (1 / sizes).sum())
-            if fewest[index] < FEWEST_PATIENTS:
-                problem = f"fewer than {FEWEST_PATIENTS} positive or negative test patients, so no verdict"
+            half_width = norm.isf(ALPHA) * np.sqrt(TYPICAL_RATE * (1 - TYPICAL_RATE) * (1 / sizes).sum())
+            if not enough(fewest[index]):
+                outcome = "no verdict" if uncovered >= MOST_UNCOVERED else "a verdict will not cover them"
+                problem = f"fewer than {FEWEST_PATIENTS} positive or negative test patients, so {outcome}"
             elif len(groups) < 2:
                 problem = "no other group to compare with"
             elif margin and half_width > margin:

@@ -13,9 +13,9 @@ from fairscale_ray.errors import RunError
 from fairscale_ray.feed.pipeline import pipeline
 from fairscale_ray.feed.shards import Shards
 from fairscale_ray.training.backbones import build_backbone, build_network
+from fairscale_ray.training.card import ModelCard
 from fairscale_ray.training.finishing import finish_arm
 from fairscale_ray.training.loop import History, Loop
-from fairscale_ray.training.card import ModelCard
 from fairscale_ray.training.model import CARD, WEIGHTS, Model
 from fairscale_ray.training.network import Network
 from fairscale_ray.training.scoring import Scorer
