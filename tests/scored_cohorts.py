@@ -1,5 +1,9 @@
 """Small synthetic tables of scores, shared by the tests of the audit and of its report."""
 
+import base64
+import html
+import re
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit
@@ -28,6 +32,13 @@ def scored_table(patients=600, seed=0, female_shift=0.0):
 def audited(table, **options):
     usual = {"label": "ill", "score": "score", "group": "sex", "patient": "patient", "threshold": 0.5}
     return fairscale_ray.audit(table, **usual | {"resamples": 300} | options)
+
+
+def read_report(folder, name="report.html"):
+    """The page's words, and its figures' source."""
+    page = (folder / name).read_text()
+    figures = "".join(base64.b64decode(data).decode() for data in re.findall(r'base64,([^"]+)', page))
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page.partition("<main>")[2])).split()), figures
 
 
 def one(table, **wanted):

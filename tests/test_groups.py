@@ -23,6 +23,31 @@ def test_spellings_of_one_group_are_merged():
     assert groups("site", site=["Zürich", "Zu\u0308rich", "Zürich."]) == ["Zürich"] * 3
 
 
+@pytest.mark.parametrize(
+    "value",
+    ["Patient Declined", "UNABLE TO OBTAIN", "Patient declined to answer", "Race and Ethnicity Unknown", "Pt Refused",
+     "Prefer not to say", "Unknown/Not Reported", "not_specified", "Choose not to disclose", "Don't know",
+     "None", "-99"],
+)  # fmt: skip
+def test_a_value_that_says_there_is_no_answer_is_missing(value):
+    assert groups("race", race=["White", value]) == ["White", "∅"]
+
+
+@pytest.mark.parametrize(
+    "value", ["Not Hispanic", "Other", "Unknown primary", "Unable to walk", "None", "No", "Self"]
+)
+def test_a_value_that_says_something_is_a_group(value):
+    assert groups("status", status=[value]) == [value]
+
+
+def test_minus_one_is_missing_only_among_codes_that_are_not_negative():
+    assert groups("skin:3,5", skin=[1, -1, 6]) == ["<3", "∅", "5+"]
+    assert groups("skin", skin=[1.0, -1.0, 6.0]) == ["1", "∅", "6"]
+    assert groups("arm", arm=[-1, 1]) == ["-1", "1"]
+    assert groups("z:0", z=[-1, 2]) == ["<0", "0+"]
+    assert groups("z", z=[-1, 2, -3]) == ["-1", "2", "-3"]
+
+
 def test_ages_are_read_as_records_hold_them():
     ages = ["39.9", "40", "058Y", "11M", "90+", ">89", "412", None]
     assert groups("age", age=ages) == ["<40", "40-59", "40-59", "<40", "80+", "80+", "∅", "∅"]

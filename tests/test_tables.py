@@ -30,6 +30,21 @@ def test_files_as_people_save_them_read_alike(tmp_path, name):
     assert as_numbers(table["score"]).tolist() == [0.5, 0.25]
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_text_is_read_in_the_encoding_named(tmp_path, encoding):
+    (tmp_path / "t.csv").write_text("Größe;score\nZürich;0,5\n", encoding)
+    assert read_table(tmp_path / "t.csv", ["größe"], encoding).to_dict("records") == [
+        {"größe": "Zürich", "score": "0,5"}
+    ]
+    with pytest.raises(InputError, match="not a text encoding"):
+        read_table(tmp_path / "t.csv", encoding="klingon")
+
+
+def test_identical_copies_of_a_column_are_one_column(tmp_path):
+    (tmp_path / "t.csv").write_text("score,id,score\n0.5,a,0.5\n,b,\n")
+    assert list(read_table(tmp_path / "t.csv", ["score"]).columns) == ["score", "id"]
+
+
 def test_a_workbook_is_read_from_the_sheet_that_has_the_columns(tmp_path):
     with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
         pd.DataFrame({"About": ["Vendor export"]}).to_excel(book, sheet_name="Notes")
@@ -52,7 +67,12 @@ def test_parquet_keeps_a_named_index_and_its_ids_match_text(tmp_path):
         (b"id,scroe\n1,2\n", "Did you mean 'scroe'"),
         (b"id,score,score\n1,2,3\n", "2 columns could be 'score'"),
         (b"id,score\n1,0,5\n", "Expected 2 columns, got 3"),
-        ("id,score\né,1\n".encode("cp1252"), "not UTF-8"),
+        ("id,score\né,1\n".encode("cp1252"), "not UTF-8 text. Name its encoding with --encoding"),
+        pytest.param(b"id,score," + b"x" * (5 << 20), "longer than the limit of 4 MB", id="long header"),
+        pytest.param(
+            b"id,score\n" + b"1,2\n" * 40 + b"x" * (13 << 20), "longer than the limit of 4 MB", id="long row"
+        ),
+        pytest.param(b"score" + b",x" * 20_000, "the most is 20,000", id="wide"),
     ],
 )
 def test_an_unreadable_file_is_refused_with_its_cause(tmp_path, data, message):
@@ -62,7 +82,7 @@ def test_an_unreadable_file_is_refused_with_its_cause(tmp_path, data, message):
 
 
 @pytest.mark.parametrize(
-    ("convert", "cell"), [(as_numbers, "1,234"), (as_numbers, "high"), (as_numbers, "inf"), (as_labels, "-1")]
+    ("convert", "cell"), [(as_numbers, "1,234"), (as_numbers, "high"), (as_numbers, "inf"), (as_labels, "2")]
 )
 def test_a_bad_cell_is_named_with_its_row(convert, cell):
     with pytest.raises(InputError, match=f"'x', row 2 .*'{cell}'"):

@@ -5,7 +5,7 @@ import numpy as np
 from fairscale_ray.auditing.estimates import Estimates, quantile
 from fairscale_ray.auditing.gaps import Columns, largest, pair_tail, spread
 from fairscale_ray.auditing.measure import UNMATCHED
-from fairscale_ray.auditing.metrics import ALPHA
+from fairscale_ray.auditing.metrics import ALPHA, MATCHED
 
 FELL, ROSE, NOT_SHOWN = "fell", "rose", "not shown"
 _ROUNDING = 1e-9
@@ -101,12 +101,16 @@ def _reach(before: Estimates, after: Estimates, sign: int) -> np.ndarray:
     goes each way, and the variance between patients has only as many degrees of freedom as there are patients.
     """
     size = np.minimum(before.size, after.size)
+    # A matched threshold's variance rests on the few positives near it: about the root of their number.
+    positives = size[:, [before.metrics.index("tpr")], :1]
+    is_matched = np.isin(before.metrics, MATCHED)[:, None]
+    freedom = np.minimum(size - 1, np.where(is_matched, 2 * np.sqrt(positives), np.inf))
     parts = [(np.square(side.seed_noise).sum(-1), max(side.seeds - 1, 1)) for side in (before, after)]
     parts.append(
-        (np.square(after.noise + sign * before.noise).mean(-1) + 2 / size**2, np.maximum(size - 1, 1))
+        (np.square(after.noise + sign * before.noise).mean(-1) + 2 / size**2, np.maximum(freedom, 1))
     )
     variance = sum(part for part, _ in parts)
-    inverse_freedom = sum(part**2 / freedom for part, freedom in parts) / variance**2
+    inverse_freedom = sum(part**2 / degrees for part, degrees in parts) / variance**2
     return quantile(ALPHA / 2, inverse_freedom) * np.sqrt(variance)
 
 

@@ -14,6 +14,8 @@ from fairscale_ray.auditing.settings import AuditSettings
 from fairscale_ray.auditing.thresholds import ThresholdRule, fit_threshold
 from fairscale_ray.errors import InputError, suggest
 from fairscale_ray.groups import attribute_name
+from fairscale_ray.ownership import Output
+from fairscale_ray.report.export import FINDINGS, write_tables
 from fairscale_ray.small_cells import FEWEST_PATIENTS, Tally, enough
 from fairscale_ray.storage import Place
 from fairscale_ray.tables import UTF8, Source, Uncertain, id_key
@@ -64,6 +66,9 @@ def audit(
         raise InputError(f"--uncertain cannot be {uncertain!r}. {suggest(uncertain, get_args(Uncertain))}")
     complete_settings(AuditSettings(), labels, attributes, scores)  # refuses what it can before any reading
     layout = Layout(labels, scores, groups, adjusters, patient, demographics, on, split, uncertain, encoding)
+    folder = None if out is None else Output.folder(out, "audit")
+    if folder:
+        folder.reserve(*FINDINGS)
     rows = read_rows(table, layout)
     if validation is None:
         if threshold_rule is not None or target is not None:
@@ -100,18 +105,15 @@ def audit(
     if len(labels) > 1:
         for frame in (result.metrics, result.gaps):
             frame["method"] = frame["label"].map(dict(zip(labels, scores, strict=True))).fillna(ONE_MODEL)
-    if out is not None:
-        _write(result, Place.of(out))
+    if folder:
+        _write(result, folder)
     return result
 
 
 def _write(result: Audit, out: Place) -> None:
     from fairscale_ray.report.audit import audit_sections
-    from fairscale_ray.report.export import write_tables
     from fairscale_ray.report.page import write_report
 
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Give a folder for --out.")
     write_tables([result], out)
     write_report(out / "report.html", "Fairness audit", audit_sections([result]))
 

@@ -12,6 +12,7 @@ from fairscale_ray.cohort.build import build_cohort
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.cohort.splits import fold_splits
 from fairscale_ray.errors import some
+from fairscale_ray.ownership import Output
 from fairscale_ray.report.inspection_figures import gallery_figure
 from fairscale_ray.report.page import write_report
 from fairscale_ray.report.section import Callout, Section
@@ -40,7 +41,9 @@ def inspect(
     overrides: Overrides = (),
 ) -> Inspected:
     """Write `inspect.html` and its tables to `out`, and pictures of single patients to a folder apart."""
-    study, folder = load_study(study, data, overrides), Place.of(out)
+    study, folder = load_study(study, data, overrides), Output.folder(out, "study")
+    folder.reserve("inspect.html", *Inspection.files())
+    folder.claim("work")
     cohort = build_cohort(study.data, folder / "work" / "cohorts")
     splits = fold_splits(cohort, study.data)
     found = inspect_cohort(cohort, splits, study.data, study.inspect, study.audit.margin)

@@ -70,7 +70,7 @@ def start_server(database: Path, port: int) -> Server:
         *(str(word) for pair in options.items() for word in pair),
     ]
     variables = os.environ | NO_TELEMETRY | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with (log := database.with_name("ui.log")).open("w") as output:
+    with (log := database.with_name("ui.log")).open("a") as output:
         server = Server(
             f"http://{HOST}:{port}", subprocess.Popen(command, env=variables, stdout=output, stderr=output)
         )

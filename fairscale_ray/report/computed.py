@@ -24,7 +24,8 @@ _TERMS = {
     "Equalised odds": "The larger of the TPR and FPR gaps.",
     "Noise floor": "The average gap that a perfectly fair model would show in groups of these sizes. It is "
     "not a test.",
-    "macro": "The plain average over labels.",
+    "macro": "The plain average over labels: for each attribute, those that can be judged in all of its groups "
+    "that are large enough for any.",
 }
 
 

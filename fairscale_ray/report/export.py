@@ -9,6 +9,8 @@ from fairscale_ray.report import summaries
 from fairscale_ray.storage import Place
 from fairscale_ray.tables import write_csv
 
+TABLES = ("metrics", "gaps", "comparisons")
+FINDINGS = ("report.html", *(f"{name}.{kind}" for name in TABLES for kind in ("csv", "tex")))
 _METRICS = ("auroc", "tpr", "fpr")
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}

@@ -21,6 +21,7 @@ from fairscale_ray.report.wording import (
     heading,
     interval,
     metric_name,
+    nearest,
 )
 from fairscale_ray.small_cells import CountRule, enough
 
@@ -69,7 +70,8 @@ def level_cell(row: Any) -> Cell:
     if pd.isna(row.estimate):
         return Cell("–", _blank(row))
     digits = digits_for(row.metric, row.step)
-    return Cell(about(row.step) + fixed(row.estimate, digits), interval(row.low, row.high, digits))
+    detail = interval(row.low, row.high, digits) or nearest(row.step)
+    return Cell(about(row.step) + fixed(row.estimate, digits), detail)
 
 
 def gap_cell(row: Any) -> Cell:
@@ -86,7 +88,7 @@ def change_cell(row: Any) -> Cell:
         return Cell("–", "cannot be matched" if row.note == UNMATCHED else _blank(row), mark, tone)
     digits = digits_for(row.metric, row.step)
     change = about(row.step) + fixed(row.change, digits, "+")
-    return Cell(change, interval(row.low, row.high, digits, "+"), mark, tone)
+    return Cell(change, interval(row.low, row.high, digits, "+") or nearest(row.step), mark, tone)
 
 
 def pivot(

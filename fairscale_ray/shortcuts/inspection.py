@@ -31,10 +31,13 @@ class Inspection:
     view: Preprocessing
     settings: InspectSettings
 
+    @staticmethod
+    def files() -> list[str]:
+        return [f"{field.name}.csv" for field in fields(Inspection) if field.type is pd.DataFrame]
+
     def write_tables(self, folder: Place) -> None:
-        for field in fields(Inspection):
-            if isinstance(table := getattr(self, field.name), pd.DataFrame):
-                write_csv(table, folder / f"{field.name}.csv")
+        for file in self.files():
+            write_csv(getattr(self, file.removesuffix(".csv")), folder / file)
 
 
 def inspect_cohort(

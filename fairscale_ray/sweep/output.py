@@ -24,8 +24,6 @@ def check_output(out: Place, tracking_uri: str | None) -> None:
         raise InputError(
             f"{out} cannot hold MLflow's database. Set tracking.uri or MLFLOW_TRACKING_URI to a server."
         )
-    if out.info().is_file:
-        raise InputError(f"{out} is a file. --out takes a folder.")
 
 
 def claim(out: Place) -> AbstractContextManager[None]:
@@ -46,8 +44,9 @@ def _lock(out: Place) -> Iterator[None]:
     except Timeout:
         raise _busy(out) from None
     with held:
-        for abandoned in work.parent.rglob(".*.partial"):
-            abandoned.unlink(missing_ok=True)
+        for folder in ("work", "models", "predictions"):
+            for abandoned in Path(str(out), folder).rglob(f".{'[0-9a-f]' * 32}.partial"):
+                abandoned.unlink(missing_ok=True)
         yield
 
 

@@ -38,9 +38,9 @@ def test_unmatched_and_conflicting_rows_are_counted_and_stay_outside_the_gap(tab
     contrary = people.head(3).assign(sex="Other")
     stranger = pd.DataFrame({"patient": ["nobody"], "sex": ["F"]})
     result = audited(table.drop(columns="sex"), demographics=pd.concat([people, contrary, stranger]))
-    assert [note.rpartition(" ")[2] for note in result.notes] == ["40.", "1.", "3.", "3."]
+    assert [note.rpartition(" ")[2] for note in result.notes] == ["40.", "6.", "1.", "3."]
     assert one(result.metrics, group="missing", metric="tpr").patients == 23
-    assert one(result.gaps, metric="tpr").gap == pytest.approx(
+    assert one(result.gaps, metric="tpr", attribute="sex").gap == pytest.approx(
         one(audited(table[46:]).gaps, metric="tpr").gap
     )
 
@@ -99,6 +99,10 @@ def test_unknown_labels_are_left_out_and_counted(table):
         ({"group": "signal"}, "give bands"),
         ({"group": ["age", "age:50"]}, "two sets of bands"),
         ({"threshold": 50}, "another scale"),
+        ({"uncertain": "negativ"}, "Did you mean 'negative'"),
+        ({"split": "test"}, "--split needs a column"),
+        ({name: [f"{name} {at}" for at in range(10_000)] for name in ("label", "score")}, "the most is 200"),
+        ({"threshold": None, "validation": scored_table(5, seed=1)}, "at least 10 validation patients"),
         ({"margin": 10}, "margin"),
         ({"threshold": None, "threshold_rule": "f1"}, "never fitted on the audited rows"),
         ({"threshold": None, "validation": scored_table(5)}, "5 patients are in both"),

@@ -3,9 +3,13 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 from scored_cohorts import audited, one, scored_table
+from sklearn.metrics import roc_curve
 
 from fairscale_ray import InputError
+from fairscale_ray.auditing.bootstrap import Resamples
 from fairscale_ray.auditing.engine import Scored, audit_scores
+from fairscale_ray.auditing.matching import Match
+from fairscale_ray.auditing.population import Population
 from fairscale_ray.auditing.settings import AuditSettings
 
 
@@ -33,6 +37,37 @@ def test_a_gap_closed_by_the_threshold_alone_is_not_shown_at_matched_tpr(changes
     assert one(changes, method="eager", metric="tpr_matched", group="gap").finding == "not shown"
     assert one(changes, method="eager", metric="tpr_matched", group="all").change == pytest.approx(0)
     assert one(changes, method="lifted", metric="tpr_matched", group="gap").finding == "fell"
+
+
+def test_a_matched_rate_is_that_of_the_threshold_with_the_references_tpr(table, changes):
+    ill = table["ill"] == 1
+    threshold = np.sort(table["lifted"][ill])[-(table["score"][ill] >= 0.5).sum()]
+    for sex, rows in table[~ill].groupby("sex"):
+        matched = one(changes, method="lifted", metric="fpr_matched", group=sex)
+        assert matched.after == pytest.approx((rows["lifted"] >= threshold).mean())
+
+
+def test_a_matched_threshold_is_fitted_again_in_every_resample():
+    table = scored_table(80).round({"signal": 1})
+    truth, excess, patient = table["ill"].to_numpy(float), table["signal"].to_numpy(), table.index // 2
+    population, resamples = Population.of(table, ["ill"], ["sex"]), Resamples.draw(80, 100, seed=0)
+    tpr = np.append((excess >= 0)[truth == 1].mean(), np.random.default_rng(0).uniform(0.3, 0.9, 100))
+    match = Match.fit(truth, excess, tpr, patient, resamples)
+    false, true = match.called(population.groupings[0], patient, resamples)[:, 0, 1:]
+    for resample in range(100):
+        weight = resamples.pool[resamples.start[patient] + resample]
+        fprs, tprs, _ = roc_curve(truth, excess, sample_weight=weight, drop_intermediate=False)
+        assert true[resample] / (weight @ truth) == pytest.approx(tpr[1 + resample])
+        assert false[resample] / (weight @ (1 - truth)) == pytest.approx(
+            np.interp(tpr[1 + resample], tprs, fprs)
+        )
+
+
+def test_a_yes_or_no_flag_cannot_be_matched_to_another_tpr(table):
+    flagged = audited(table.assign(flag=table["eager"] >= 0.5), score=["score", "flag"]).comparisons
+    assert one(flagged, metric="tpr", group="gap").finding == "fell"
+    matched = one(flagged, metric="tpr_matched", group="gap")
+    assert np.isnan(matched.change) and matched.note == "no threshold gives the reference's TPR"
 
 
 def test_calibration_is_worse_when_it_moves_away_from_zero_in_either_direction(changes):

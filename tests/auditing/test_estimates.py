@@ -14,6 +14,8 @@ from statsmodels.stats.proportion import confint_proportions_2indep, proportion_
 from fairscale_ray.auditing import bootstrap
 from fairscale_ray.auditing.auroc import class_aurocs
 from fairscale_ray.auditing.estimates import quantile
+from fairscale_ray.auditing.population import Population
+from fairscale_ray.auditing.standardise import standard_weights
 
 
 def expected(label, score):
@@ -97,7 +99,7 @@ def test_each_resample_equals_scikit_learn_with_its_patients_weights():
         table["score"].to_numpy(),
     )
     resamples = bootstrap.Resamples.draw(60, 300, seed=0)
-    sums = resamples.sums(np.array([0, 120]), patient, (4 * label).astype(np.uint8), score, np.ones(120))
+    sums = resamples.sums(np.array([0, 120]), patient, (2 * label).astype(np.uint8), score, np.ones(120))
     for resample in (0, 255, 256, 299):
         found, weight = sums[:, 0, 1 + resample], resamples.pool[resamples.start[patient] + resample]
         auroc = 1 - found[bootstrap.DISCORDANT] / found[bootstrap.POSITIVES] / found[bootstrap.NEGATIVES]
@@ -118,8 +120,11 @@ def test_independent_rows_get_wilson_and_newcombe_intervals():
     assert (men.low, men.high) == pytest.approx(
         proportion_confint(*found.loc["Male"], method="wilson"), abs=3e-3
     )
-    newcombe = confint_proportions_2indep(*found.loc["Male"], *found.loc["Female"], method="newcomb")
-    assert (gap.low, gap.high) == pytest.approx(newcombe, abs=3e-3)
+    counts = (*found.loc["Male"], *found.loc["Female"])
+    two_sided, one_sided = (
+        confint_proportions_2indep(*counts, method="newcomb", alpha=alpha) for alpha in (0.05, 0.1)
+    )
+    assert (gap.low, gap.high) == pytest.approx((two_sided[0], one_sided[1]), abs=3e-3)
 
 
 def test_repeating_each_patients_rows_narrows_no_interval():
@@ -155,6 +160,57 @@ def test_standardising_removes_a_gap_that_age_explains():
     assert estimates(result, group="Female")["tpr_adjusted"] == pytest.approx(direct)
     assert one(result.gaps, metric="tpr").low > 0.15
     assert one(result.gaps, metric="tpr_adjusted").low == 0
+
+
+def test_bands_given_for_adjusting_are_used_though_age_is_also_an_attribute():
+    table = scored_table(4000)
+    table["age"] += 10 * (table["sex"] == "Female")
+    table["score"] = table["signal"] - (table["age"] >= 50)
+    result = audited(table, threshold=0, group=["sex", "age"], adjust_for="age:50")
+    ill = table[table["ill"] == 1]
+    by_age = (ill["score"] >= 0)[ill["sex"] == "Female"].groupby(ill["age"] >= 50).mean()
+    direct = (by_age * (ill["age"] >= 50).value_counts(normalize=True)).sum()
+    assert estimates(result, group="Female")["tpr_adjusted"] == pytest.approx(direct)
+
+
+def test_standardising_gives_every_group_the_same_mean_of_each_measurement():
+    table, random = scored_table(4000), np.random.default_rng(0)
+    female = table["sex"] == "Female"
+    table["age"], table["bmi"] = (
+        random.normal(mean + 0.8 * spread * female, spread) for mean, spread in ((50, 12), (25, 4))
+    )
+    population = Population.of(table, ["ill"], ["sex"], ["age", "bmi"])
+    weight = standard_weights(population.groupings[1], population.truth[:, 0])
+    for column in ("age", "bmi"):
+        women, men = (np.average(table[column][rows], weights=weight[rows]) for rows in (female, ~female))
+        assert women == pytest.approx(men, abs=0.01 * table[column].std())
+
+
+def test_a_small_group_that_lacks_a_stratum_does_not_remove_it_for_the_others():
+    table = scored_table(3000)
+    table["view"] = np.where(table.index % 5 < 3, "AP", "PA")
+    table["score"] = table["signal"] - 1.5 * ((table["sex"] == "Female") & (table["view"] == "AP"))
+    table.loc[:79, ["sex", "view"]] = ["Other", "PA"]
+    result = audited(table, threshold=0, adjust_for="view")
+    without = audited(table[80:], threshold=0, adjust_for="view")
+    assert one(result.gaps, metric="tpr_adjusted").gap == pytest.approx(
+        one(without.gaps, metric="tpr_adjusted").gap
+    )
+    assert "case mix" in one(result.metrics, metric="tpr_adjusted", group="Other").note
+
+
+def test_a_macro_average_uses_only_labels_that_every_group_can_be_judged_on():
+    table = scored_table()
+    table["rare"] = np.where(
+        table["sex"] == "Male", table["ill"], table.index == (table["sex"] == "Female").idxmax()
+    )
+    result = audited(table.assign(other=table["score"] ** 2), label=["ill", "rare"], score=["score", "other"])
+    for sex in ("Female", "Male"):
+        macro = one(result.metrics, label="macro", group=sex, metric="tpr")
+        assert (macro.estimate, macro.note) == (
+            estimates(result, label="ill", group=sex)["tpr"],
+            "over 1 of 2 labels",
+        )
 
 
 @pytest.mark.parametrize("freedom", [1, 2.7, 30])

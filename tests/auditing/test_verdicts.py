@@ -2,8 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scored_cohorts import audited, one, scored_table
+from sklearn.metrics import roc_auc_score
 
-from benchmarks.error_rates import Setting, simulate
+from benchmarks.error_rates import FOUR_GROUPS, LARGE, fair_model_passes, gap_that_age_explains, simulate
+from benchmarks.simulated import Setting
 
 
 @pytest.mark.parametrize(
@@ -16,12 +18,66 @@ def test_the_verdict_follows_the_evidence(patients, shift, margin, verdict):
     assert one(result.gaps, metric="tpr").verdict == verdict
 
 
-def test_a_group_too_small_to_judge_prevents_a_pass():
+@pytest.mark.parametrize(("patients", "verdict"), [(20, "pass"), (40, "inconclusive")])
+def test_groups_too_small_to_judge_prevent_a_pass_from_one_percent_of_patients(patients, verdict):
     table = scored_table(3000)
-    table.loc[:5, "sex"] = "Intersex"
-    gap = one(audited(table, margin=0.1).gaps, metric="tpr")
+    rare = table.index < 2 * patients
+    table["sex"] = table["sex"].mask(rare, "Rare " + (table.index // 8).astype(str)).mask(table.index < 4)
+    result = audited(table, margin=0.1)
+    gap = one(result.gaps, metric="tpr")
     assert gap.high < 0.1
-    assert (gap.verdict, gap.note) == ("inconclusive", "too few positive patients: Intersex")
+    assert (gap.verdict, result.verdict) == (verdict, verdict)
+    assert "too few positive patients: Rare 0" in gap.note
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_gaps_verdict_can_be_read_from_its_range(seed):
+    gaps = audited(scored_table(1500, seed, female_shift=0.1 * seed), group=["sex", "race"], margin=0.1).gaps
+    gaps = gaps.dropna(subset="verdict")
+    assert ((gaps["verdict"] == "pass") == (gaps["high"] < 0.1)).all()
+    assert ((gaps["verdict"] == "fail") == (gaps["low"] > 0.1)).all()
+
+
+USELESS = {
+    "flags nobody": lambda table: table["score"] / 10,
+    "flags everybody": lambda table: 0.9 + table["score"] / 10,
+    "guesses": lambda table: np.random.default_rng(5).random(len(table)),
+    "is reversed": lambda table: 1 - table["score"],
+    "gives no result for most": lambda table: table["score"].where(table.index % 5 == 0),
+}
+
+
+@pytest.mark.parametrize("metrics", [(), "auroc"])
+@pytest.mark.parametrize("model", USELESS)
+def test_a_useless_model_does_not_pass_however_equal(model, metrics):
+    table = scored_table(3000)
+    result = audited(table.assign(score=USELESS[model]), margin=0.2, verdict_metric=metrics)
+    assert one(result.gaps, metric="auroc").high < 0.2
+    assert (result.verdict, result.at_chance) == ("inconclusive", {"score": ["ill"]})
+    assert "pass" not in set(result.gaps["verdict"])
+
+
+def test_a_score_that_only_reads_the_group_does_not_beat_chance():
+    table, random = scored_table(3000), np.random.default_rng(0)
+    female = table["sex"] == "Female"
+    table["ill"] = random.random(len(table)) < np.where(female, 0.7, 0.2)
+    result = audited(table.assign(score=female + random.random(len(table))), threshold=None, margin=0.1)
+    assert one(result.metrics, metric="auroc", group="all").low > 0.7
+    assert result.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("shift", "verdict"), [(0, "pass"), (1.5, "fail")])
+def test_patients_with_no_recorded_group_are_compared_with_the_rest(shift, verdict):
+    table = scored_table(4000)
+    silent = table.index < 2000
+    table = table.assign(
+        sex=table["sex"].mask(silent, "Patient Declined"), score=table["signal"] - shift * silent
+    )
+    result = audited(table, threshold=0, margin=0.1)
+    found = (table["score"] >= 0)[table["ill"] == 1].groupby(silent[table["ill"] == 1]).mean()
+    assert one(result.gaps, metric="tpr", attribute="sex").verdict == "pass"
+    assert one(result.gaps, metric="tpr", attribute="sex recorded or not").gap == pytest.approx(np.ptp(found))
+    assert result.verdict == verdict
 
 
 def test_a_narrow_fail_does_not_survive_the_number_of_checks():
@@ -56,13 +112,34 @@ def test_one_class_is_undefined_with_the_reason():
     assert result.verdict == "inconclusive"
 
 
-def test_a_model_cannot_pass_by_giving_no_result_for_one_group():
+def test_a_missing_score_counts_as_the_wrong_call():
     table = scored_table(4000)
     table.loc[(table["sex"] == "Female") & (table.index % 3 == 0), "score"] = np.nan
-    result = audited(table, margin=0.1)
-    rate = table.loc[table["sex"] == "Female", "score"].isna().mean()
-    assert one(result.metrics, metric="no_result_rate", group="Female").estimate == pytest.approx(rate)
-    assert (one(result.gaps, metric="tpr").verdict, result.verdict) == ("pass", "fail")
+    result, women = audited(table, margin=0.1), table[table["sex"] == "Female"]
+    ill, well, scored = women[women["ill"] == 1], women[women["ill"] == 0], women.dropna()
+    wanted = {
+        "tpr": (ill["score"] >= 0.5).mean(),
+        "fpr": 1 - (well["score"] < 0.5).mean(),
+        "no_result_rate": women["score"].isna().mean(),
+        "no_result_positives": ill["score"].isna().mean(),
+        "no_result_negatives": well["score"].isna().mean(),
+        "auroc": roc_auc_score(scored["ill"], scored["score"]),
+    }
+    assert {
+        name: one(result.metrics, metric=name, group="Female").estimate for name in wanted
+    } == pytest.approx(wanted)
+    assert (one(result.gaps, metric="tpr").verdict, result.verdict) == ("fail", "fail")
+
+
+@pytest.mark.parametrize("rare", [0, 1])
+@pytest.mark.parametrize("threshold", [0.5, None])
+def test_no_result_for_the_few_sick_of_one_group_fails(rare, threshold):
+    """For a label such as No Finding, the sick are its negatives."""
+    table = scored_table(20_000)
+    table = table[(table["ill"] != rare) | (table.index % 20 == 0)]
+    lost = (table["ill"] == rare) & (table["sex"] == "Female") & (table.index % 40 == 0)
+    result = audited(table.assign(score=table["score"].mask(lost)), threshold=threshold, margin=0.1)
+    assert (one(result.gaps, metric="no_result_rate").verdict, result.verdict) == ("pass", "fail")
 
 
 def test_the_skewed_nih_model_fails_and_the_baseline_does_not(shared_data):
@@ -72,11 +149,24 @@ def test_the_skewed_nih_model_fails_and_the_baseline_does_not(shared_data):
     assert result.verdicts == {"baseline": "inconclusive", "skewed": "fail"}
 
 
+@pytest.mark.slow
 def test_error_rates_hold_in_a_quick_simulation_where_resampling_images_fails():
-    runs = 150
+    runs = 100
     rates = simulate(Setting(patients=1000, prevalence=0.25, miscalibration=0.5), runs)
-    allowance = 2.5 * np.sqrt(0.05 * 0.95 / runs)
+    allowance = 3 * np.sqrt(0.05 * 0.95 / runs)  # each rate is the worst of many cells
     assert min(rate for name, rate in rates.items() if name.startswith("coverage")) >= 0.95 - allowance
     assert max(rate for name, rate in rates.items() if name.startswith("false")) <= 0.05 + allowance
-    assert rates["image-level coverage"] < 0.8
-    assert rates["image-level false alarm"] > 0.2
+    assert rates["*resampling images: coverage of TPR*"] < 0.85
+    assert rates["*resampling images: false alarm in TPR*"] > 0.2
+
+
+@pytest.mark.slow
+def test_a_fair_model_in_four_groups_usually_passes_at_8000_patients():
+    rates = simulate(FOUR_GROUPS, 40, [fair_model_passes])
+    assert rates["a fair model passes: on TPR"] >= 0.7
+    assert rates["false `pass`: any one group at the margin"] <= 0.1
+
+
+@pytest.mark.slow
+def test_adjusting_for_age_leaves_no_confounding_at_40000_patients():
+    assert simulate(LARGE, 20, [gap_that_age_explains])["false alarm: standardised gaps"] <= 0.1

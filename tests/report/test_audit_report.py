@@ -1,4 +1,3 @@
-import base64
 import html
 import re
 
@@ -6,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from scored_cohorts import audited, one, scored_table
+from scored_cohorts import audited, one, read_report, scored_table
 
 from fairscale_ray.auditing.engine import Scored, audit_scores
 from fairscale_ray.auditing.settings import AuditSettings
@@ -16,22 +15,18 @@ from fairscale_ray.report.page import write_report
 from fairscale_ray.storage import Place
 
 
-def read(folder):
-    """The page's words, and its figures' source."""
-    page = (folder / "report.html").read_text()
-    figures = "".join(base64.b64decode(data).decode() for data in re.findall(r'base64,([^"]+)', page))
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page.partition("<main>")[2])).split()), figures
-
-
 def test_the_page_opens_with_the_findings_and_names_no_patient(tmp_path):
     table = scored_table(1500, female_shift=1)
     table["blunt"] = expit(table["signal"] - (table["sex"] == "Male") * (0.7 + 0.7 * table["ill"]))
     gap = one(
         audited(table, score=["score", "blunt"], margin=0.1, out=tmp_path).gaps, method="score", metric="tpr"
     )
-    words, figures = read(tmp_path)
+    words, figures = read_report(tmp_path)
     opening = words.partition("Performance by group")[0]
-    assert opening.startswith("Findings Fail For score")
+    assert (
+        opening.startswith("Findings Worse overall With blunt in place of score")
+        and "Fail For score" in opening
+    )
     assert (
         f"finds {gap.worst:.0%} of true ill cases in the Female group and {gap.best:.0%} in the Male"
         in opening
@@ -52,7 +47,7 @@ def test_cells_under_ten_patients_are_hidden_in_the_page_and_the_latex(tmp_path)
     table = scored_table()
     table.loc[:13, "sex"] = "Rare"
     audited(table, out=tmp_path)
-    words, _ = read(tmp_path)
+    words, _ = read_report(tmp_path)
     assert "Rare <10 hidden <10 hidden" in words
     assert "Rare – too few – too few" in words
     assert not re.search(r"Rare [\d−]", words)
@@ -63,7 +58,7 @@ def test_users_text_stays_text_in_every_output(tmp_path):
     odd = r"=<b>$\x$&_{"
     table = scored_table().replace({"sex": {"Male": odd}}).rename(columns={"ill": "{0} $a^$", "score": odd})
     audited(table, label="{0} $a^$", score=odd, out=tmp_path)
-    words, figures = read(tmp_path)
+    words, figures = read_report(tmp_path)
     assert "<b>" not in (tmp_path / "report.html").read_text() + figures
     assert odd in words
     assert html.escape(odd) in figures
@@ -103,6 +98,6 @@ def test_a_sparse_cohort_is_inconclusive_and_every_blank_has_a_reason(tmp_path, 
         assert (frame.loc[frame[value].isna(), "note"].str.len() > 0).all()
     write_tables([result], Place.of(tmp_path))
     write_report(Place.of(tmp_path / "report.html"), case, audit_sections([result]))
-    words, _ = read(tmp_path)
-    assert words.startswith("Findings Inconclusive")
+    words, _ = read_report(tmp_path)
+    assert "Inconclusive For" in words and result.verdict == "inconclusive"
     assert not re.search(r"\b(nan|None)\b", words)
