@@ -100,7 +100,7 @@ def _wilson(rate: np.ndarray, z: np.ndarray, effective_size: np.ndarray) -> np.n
     return np.stack([centre - half, centre + half]) / (1 + shrink)
 
 
-def quantile(tail: float | np.ndarray, inverse_freedom: np.ndarray) -> np.ndarray:
+def quantile(tail: float | np.ndarray, inverse_freedom: float | np.ndarray) -> np.ndarray:
     """Student's upper quantile, given 1 / degrees of freedom. 0 or NaN gives the normal quantile."""
     tails, inverse = np.broadcast_arrays(tail, np.nan_to_num(inverse_freedom))
     result = np.empty(tails.shape)

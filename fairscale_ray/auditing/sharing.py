@@ -1,6 +1,7 @@
 """An audit's tables as they may be shared: in a report, in LaTeX or in MLflow. Each gains the column `step`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -98,7 +99,8 @@ def _gap_steps(gaps: pd.DataFrame, steps: pd.Series, metrics: pd.DataFrame) -> n
 def _coarsened(table: pd.DataFrame, step: np.ndarray, values: list[str]) -> pd.DataFrame:
     """`values` go to the nearest step, and the bounds outwards."""
     unit = np.where((step > 0) & np.isfinite(step), step, np.nan)
-    roundings = dict.fromkeys(values, np.round) | {"low": np.floor, "high": np.ceil}
+    roundings: dict[str, Any] = dict.fromkeys(values, np.rint)
+    roundings |= {"low": np.floor, "high": np.ceil}
     columns = {}
     for name, rounding in roundings.items():
         exact = table[name].to_numpy(float)

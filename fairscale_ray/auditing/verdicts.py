@@ -23,8 +23,10 @@ def beats_chance(population: Population, estimates: Estimates) -> np.ndarray:
     shown = np.ones(len(population.labels), bool)
     for grouping in population.groupings:
         auroc, tpr, fpr = (estimates.only([name]).groups(grouping.span) for name in ("auroc", "tpr", "fpr"))
-        for label in np.flatnonzero(auroc.eligible.any((1, 2))[: len(shown)]):
+        for label in range(len(shown)):
             groups = auroc.eligible[label, 0]
+            if not groups.any():
+                continue
             shown[label] &= _lower_bound({1: auroc}, label, groups) > 0.5
             if tpr.eligible[label].any():  # there is a threshold
                 shown[label] &= _lower_bound({1: tpr, -1: fpr}, label, groups) > 0
