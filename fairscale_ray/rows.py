@@ -26,6 +26,8 @@ class Rows:
     label_names: tuple[str, ...]
     groups: dict[str, np.ndarray]  # per attribute, an index into group_names, or −1 for missing
     group_names: dict[str, tuple[str, ...]]
+    patients: np.ndarray | None = None  # a code per row; without them, each row is a patient
+    mass: np.ndarray | None = None  # shaped like labels: how much each counts after the corrections so far
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -33,8 +35,34 @@ class Rows:
     def take(self, which: np.ndarray) -> Self:
         groups = {attribute: codes[which] for attribute, codes in self.groups.items()}
         return replace(
-            self, slots=self.slots[which], keys=self.keys[which], labels=self.labels[which], groups=groups
+            self,
+            slots=self.slots[which],
+            keys=self.keys[which],
+            labels=self.labels[which],
+            groups=groups,
+            patients=None if self.patients is None else self.patients[which],
+            mass=None if self.mass is None else self.mass[which],
         )
+
+    def patient_codes(self) -> np.ndarray:
+        return np.arange(len(self)) if self.patients is None else self.patients
+
+    def count_patients(self, which: np.ndarray | slice = slice(None)) -> int:
+        return len(np.unique(self.patient_codes()[which]))
+
+    def counts(self, attributes: Sequence[str] = ()) -> np.ndarray:
+        """(rows, labels): what each row counts for in a prevalence, after the corrections so far.
+
+        An unknown label counts 0. The others average 1 within each combination of these attributes' groups.
+        """
+        known = ~np.isnan(self.labels)
+        counts = known * (1.0 if self.mass is None else self.mass)
+        cells = self.cells(attributes) if attributes else np.zeros(len(self))
+        for cell in np.unique(cells):
+            inside = cells == cell
+            total = counts[inside].sum(0)
+            counts[inside] *= known[inside].sum(0) / np.where(total > 0, total, 1)
+        return counts
 
     def cells(self, attributes: Sequence[str]) -> np.ndarray:
         """A code for each row's combination of groups, or −1 if any is missing."""

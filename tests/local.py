@@ -6,8 +6,9 @@ from fairscale_ray.feed.shards import ensure_shards
 from fairscale_ray.storage import Place
 from fairscale_ray.study import load_study
 from fairscale_ray.sweep.arms import study_arms
-from fairscale_ray.sweep.plan import Planner, fetch_start
+from fairscale_ray.sweep.plan import Planner
 from fairscale_ray.sweep.preparing import lay_out_corpora
+from fairscale_ray.sweep.starts import fetch_start
 from fairscale_ray.training.team import Team
 from fairscale_ray.training.worker import run_trial
 

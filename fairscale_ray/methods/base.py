@@ -12,6 +12,8 @@ from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.kernels import Distortions
 from fairscale_ray.rows import Rows
 
+DRAWS = 20  # of a sampler, to learn how often it takes each row
+
 
 class Batch(NamedTuple):
     """The whole global batch, the same on every worker, so a method never deals with DDP."""
@@ -43,6 +45,7 @@ class Method(nn.Module):
     after_training: ClassVar[bool] = False  # leaves training alone, so arms with and without it share a model
     pictures_only: ClassVar[bool] = False
     routes: ClassVar[bool] = False  # a network per group of its attributes
+    correction_order: ClassVar[int] = 0  # its weights and offsets see what those of a lower order leave
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -57,6 +60,14 @@ class Method(nn.Module):
     def sample(self, rows: Rows, once: np.random.Generator, each_epoch: np.random.Generator) -> np.ndarray:
         """The indices of the rows that make up an epoch; they may repeat."""
         return np.arange(len(rows))
+
+    def exposure(self, rows: Rows) -> np.ndarray | float:
+        """The factor by which `sample` or `emphasis` changes how much a row counts, broadcast to (rows, labels)."""
+        if not self.overrides("sample"):
+            return 1.0
+        random = np.random.default_rng(0)
+        drawn = np.concatenate([self.sample(rows, random, random) for _ in range(DRAWS)])
+        return np.bincount(drawn, minlength=len(rows))[:, None] / DRAWS
 
     def weights(self, rows: Rows) -> np.ndarray | float:
         """A fixed factor on each row's loss, broadcast to (rows, labels)."""
@@ -95,7 +106,7 @@ class Method(nn.Module):
 
 @dataclass(eq=False, repr=False)
 class GroupMethod(Method):
-    attributes: tuple[str, ...] = ()  # a study fills in its first attribute
+    attributes: tuple[str, ...] = ()  # a study fills in its primary attribute
 
 
 METHODS: dict[str, type[Method]] = {}

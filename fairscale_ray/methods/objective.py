@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from fairscale_ray.methods.base import Batch, Method
+from fairscale_ray.methods.corrections import corrections
 from fairscale_ray.rows import Rows
 
 
@@ -21,17 +22,14 @@ class Objective(nn.Module):
         smoothing: float = 0.0,
         balance_positives: bool = False,
         exclusive: bool = False,
+        sampled: bool = True,
     ) -> None:
         """With `exclusive`, the labels are classes of which exactly one holds."""
         super().__init__()
         self.methods = list(methods)
         self.smoothing, self.exclusive = smoothing, exclusive
         known, labels = ~np.isnan(rows.labels), np.nan_to_num(rows.labels)
-        weights, offsets = known.astype(np.float32), np.zeros_like(labels)
-        for part in methods:
-            weights, offsets = np.where(known, weights * part.weights(rows), 0), offsets + part.offsets(rows)
-        if balance_positives:
-            weights = weights * np.where(labels == 1, known.sum(0) / np.maximum(2 * labels.sum(0), 1), 1)
+        weights, offsets = corrections(methods, rows, balance_positives, sampled)
         used = sorted({name for part in methods for name in getattr(part, "attributes", ())})
         columns = [labels, known, weights, offsets, *map(rows.membership, used)]
         self.attributes, self.widths = used, [column.shape[1] for column in columns]

@@ -12,12 +12,14 @@ from fairscale_ray.rows import Rows
 class PriorOffset(GroupMethod):
     """Give the loss each group's prevalence, so that the network gains nothing by inferring the group."""
 
+    correction_order = 2
     strength: NonNegativeFloat = 1.0
     smoothing: PositiveFloat = 2.0  # imagined rows at the overall prevalence, which keep small groups finite
 
     def offsets(self, rows: Rows) -> np.ndarray:
         cells, offsets = rows.cells(self.attributes), np.zeros_like(rows.labels)
-        known, positive = ~np.isnan(rows.labels), rows.labels == 1
+        known = rows.counts(self.attributes)
+        positive = known * (rows.labels == 1)
         overall = np.clip(positive.sum(0) / np.maximum(known.sum(0), 1), 1e-6, 1 - 1e-6)
         for cell in np.unique(cells[cells >= 0]):
             inside = cells == cell

@@ -22,6 +22,11 @@ class Part(NamedTuple):
     settings: dict[str, Any]
     plugin: str = ""  # the source of the user's file that defines it, so that workers need no copy
 
+    @property
+    def label(self) -> str | None:
+        """The one label that it acts on, if it does not treat them all alike."""
+        return self.settings.get("label") if self.settings.get("by_label", True) else None
+
     def build(self) -> Method:
         if self.plugin:
             load_plugin(self.plugin)
@@ -63,18 +68,25 @@ def part_names(recipe: str) -> list[str]:
 
 
 def make_part(
-    name: str, given: Mapping[str, Any], attributes: Sequence[str], labels: Sequence[str], plugin: str = ""
+    name: str,
+    given: Mapping[str, Any],
+    attributes: Sequence[str],
+    labels: Sequence[str],
+    plugin: str = "",
+    primary: tuple[str, str] | None = None,
 ) -> Part:
-    """Check a method's settings and fill in the study's first attribute and label."""
+    """Check a method's settings and fill in the primary label and attribute, by default the first."""
+    label, attribute = primary or (labels[0], attributes[0])
     try:
         settings = settings_of(name).parse(given).model_dump()
     except InputError as error:
         raise InputError(f"Settings of the method {name}: {error}") from None
     if "attributes" in settings:
-        settings["attributes"] = settings["attributes"] or tuple(attributes[:1])
+        settings["attributes"] = settings["attributes"] or (attribute,)
         _require(name, "attribute", settings["attributes"], attributes)
     if "label" in settings:
-        settings["label"] = settings["label"] or labels[0]
+        # A label that goes unused must not rename the trial when the primary label changes.
+        settings["label"] = settings["label"] or (label if settings.get("by_label", True) else labels[0])
         _require(name, "label", [settings["label"]], labels)
     return Part(name, settings, plugin)
 

@@ -11,14 +11,21 @@ from fairscale_ray.rows import Rows
 class Reweigh(GroupMethod):
     """FT weights (Kamiran and Calders), which make each label independent of the group."""
 
+    correction_order = 1
+
     def weights(self, rows: Rows) -> np.ndarray:
-        cells = rows.cells(self.attributes)
-        return np.column_stack([reweighing(cells, label) for label in rows.labels.T])
+        cells, columns = (
+            rows.cells(self.attributes),
+            zip(rows.labels.T, rows.counts(self.attributes).T, strict=True),
+        )
+        return np.column_stack([reweighing(cells, label, counts) for label, counts in columns])
 
 
 @method("class-weight")
 class ClassWeight(Method):
     """GS weights, which raise a rare class and ignore groups."""
 
+    correction_order = 3
+
     def weights(self, rows: Rows) -> np.ndarray:
-        return np.column_stack([class_weights(label) for label in rows.labels.T])
+        return np.column_stack(list(map(class_weights, rows.labels.T, rows.counts().T)))

@@ -6,6 +6,13 @@ from fairscale_ray.auditing.thresholds import ThresholdRule
 from fairscale_ray.methods.base import GroupMethod, method
 from fairscale_ray.rows import Rows
 
+TINY = 1e-12
+
+
+def _row_mass(rows: Rows) -> np.ndarray:
+    """Only samplers come before a sampler, and they treat a row's labels alike."""
+    return np.ones(len(rows)) if rows.mass is None else rows.mass[:, 0]
+
 
 @method("balanced")
 class Balanced(GroupMethod):
@@ -29,6 +36,15 @@ class Balanced(GroupMethod):
         size = min(map(len, strata), default=len(rows))
         return np.concatenate([once.permutation(stratum)[:size] for stratum in (*strata, unplaced)])
 
+    def exposure(self, rows: Rows) -> np.ndarray:
+        mass = _row_mass(rows)
+        strata, unplaced = self.strata(rows)
+        size = min((mass[stratum].sum() for stratum in strata), default=len(rows))
+        kept = np.ones((len(rows), 1))
+        for stratum in (*strata, unplaced):
+            kept[stratum] = size / max(mass[stratum].sum(), size, TINY)
+        return kept
+
 
 @method("resample")
 class Resample(Balanced):
@@ -40,6 +56,15 @@ class Resample(Balanced):
         return np.concatenate(
             [*(np.resize(each_epoch.permutation(stratum), size) for stratum in strata), unplaced]
         )
+
+    def exposure(self, rows: Rows) -> np.ndarray:
+        mass = _row_mass(rows)
+        strata, unplaced = self.strata(rows)
+        size = (mass.sum() - mass[unplaced].sum()) / max(len(strata), 1)
+        repeats = np.ones((len(rows), 1))
+        for stratum in strata:
+            repeats[stratum] = size / max(mass[stratum].sum(), TINY)
+        return repeats
 
 
 @method("stratified")

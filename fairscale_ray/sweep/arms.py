@@ -11,6 +11,7 @@ import numpy as np
 from fairscale_ray.errors import InputError, suggest
 from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.methods import METHODS
+from fairscale_ray.methods.conflicts import refuse_conflicts
 from fairscale_ray.methods.recipe import Part, load_plugin, make_part, part_names
 from fairscale_ray.storage import Place
 from fairscale_ray.study import Study, with_value
@@ -115,7 +116,10 @@ def _candidate(study: Study, arm: ArmSettings, choice: dict[str, Any], plugins: 
             raise InputError(f"{key} applies to the whole study. Set it under `train:`")
         tree = with_value(tree, [owner, *rest], value)
     attributes, labels = list(study.attributes), study.data.labels
-    parts = tuple(make_part(name, tree[name], attributes, labels, plugins.get(name, "")) for name in names)
+    parts = tuple(
+        make_part(name, tree[name], attributes, labels, plugins.get(name, ""), study.primary)
+        for name in names
+    )
     if study.data.volumetric and (flat := [name for name in names if METHODS[name].pictures_only]):
         raise InputError(f"{flat[0]} is for X-rays. Volumes are always masked and cropped to the brain")
     view = Preprocessing(shape=study.data.shape, equalize=study.data.equalize and not study.data.volumetric)
@@ -123,6 +127,7 @@ def _candidate(study: Study, arm: ArmSettings, choice: dict[str, Any], plugins: 
     for method in methods:
         view = method.preprocess(view)
     distortions_of(methods)
+    refuse_conflicts(dict(zip(names, methods, strict=True)))
     return Candidate(
         parts, ModelSettings.parse(tree["model"]), TrainSettings.parse(tree["train"]), view, choice
     )

@@ -76,7 +76,7 @@ class Loop:
         self.parts = torch.nn.ModuleList(self.methods).to(self.team.device)
         options = (settings.label_smoothing, settings.balance_positives, self.exclusive)
         self.objective = Objective(self.methods, self.train, *options).to(self.team.device)
-        self.validation_objective = Objective(_judges(self.methods), self.validation, *options)
+        self.validation_objective = Objective(_judges(self.methods), self.validation, *options, sampled=False)
         groups: list[dict[str, Any]] = [{"params": [p for p in self.network.parameters() if p.requires_grad]}]
         for part in self.methods:
             if own := list(part.parameters()):
