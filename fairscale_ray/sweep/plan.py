@@ -1,7 +1,7 @@
 """From arms, seeds and folds to trials, each named by its settings and data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -52,7 +52,10 @@ class Planner:
             raise InputError(
                 f"No row states its {empty[0]}. Fill in that column, or remove it from data.attributes."
             )
-        self.rows = {name: corpus.arrays(names) for name, corpus in corpora.items()}
+        self.rows = {
+            name: replace(corpus.arrays(names), patients=pd.factorize(corpus.cohort.rows["patient"])[0])
+            for name, corpus in corpora.items()
+        }
         self._images, self._start = cache(self._make_images), cache(find_start)
 
     def locate(self, target: str, fold: int | None) -> tuple[str, np.ndarray]:

@@ -13,6 +13,7 @@ from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.methods.recipe import Part
 from fairscale_ray.rows import Rows
 from fairscale_ray.storage import Place, fingerprint
+from fairscale_ray.training.revisions import revisions
 from fairscale_ray.training.settings import ModelSettings, TrainSettings
 
 FORMAT_VERSION = 1
@@ -74,7 +75,12 @@ class Trial:
             "shuffle": [self.train.shards.rows, min(self.train.shards.window, len(self.train.shards.files))],
             "data": fingerprint(self.train.digest, self.validation.digest, self.attribute, self.exclusive),
             "seed": self.seed,
+            **self._revisions,
         }
+
+    @cached_property
+    def _revisions(self) -> dict[str, str]:
+        return revisions(self.parts, self.settings, self.train.rows, self.validation.rows, self.attribute)
 
     @cached_property
     def folder(self) -> Place:

@@ -12,12 +12,14 @@ from fairscale_ray import __version__
 from fairscale_ray.errors import RunError
 from fairscale_ray.feed.pipeline import pipeline
 from fairscale_ray.feed.shards import Shards
+from fairscale_ray.small_cells import FEWEST_PATIENTS
 from fairscale_ray.training.backbones import build_backbone, build_network
+from fairscale_ray.training.card import ModelCard
 from fairscale_ray.training.finishing import finish_arm
 from fairscale_ray.training.loop import History, Loop
-from fairscale_ray.training.card import ModelCard
 from fairscale_ray.training.model import CARD, WEIGHTS, Model
 from fairscale_ray.training.network import Network
+from fairscale_ray.training.routes import routing_attributes, split_by_route
 from fairscale_ray.training.scoring import Scorer
 from fairscale_ray.training.step import place, tune_device, uses_bf16
 from fairscale_ray.training.team import Team
@@ -50,9 +52,8 @@ def _scorer(trial: Trial, team: Team, card: ModelCard) -> Scorer:
 
 def _train(trial: Trial, team: Team, shards: Shards, report: Callable[[dict[str, float]], None]) -> Model:
     train, validation = trial.train.rows, trial.validation.rows
-    route_by = next((part.settings["attributes"] for part in trial.parts if part.build().routes), ())
-    train_groups, validation_groups = train.cell_names(route_by), validation.cell_names(route_by)
-    routes = sorted(set(train_groups) - {""}) if route_by else [""]
+    route_by = routing_attributes(trial.parts)
+    routes = split_by_route(train, validation, route_by)
     if not routes:
         raise RunError(f"No training row has a {' and '.join(route_by)} to stratify by.")
     networks, history = list[Network](), History()
@@ -62,13 +63,13 @@ def _train(trial: Trial, team: Team, shards: Shards, report: Callable[[dict[str,
         nonlocal last_written, last_reported
         if team.leads and time.monotonic() - last_written > SECONDS_BETWEEN_PROGRESS:
             share = (len(networks) + epochs_done / trial.settings.epochs) / len(routes)
-            trial.progress_file.write_json({"done": share, "history": history + latest})
+            trial.progress_file.write_json({"done": share, "history": history + _shareable(latest, loop)})
             last_written = time.monotonic()
         if len(history) + len(latest) > last_reported:
             last_reported = len(history) + len(latest)
             report({**latest[-1], "epoch": last_reported})
 
-    for route in routes:
+    for own_train, own_validation in routes.values():
         torch.manual_seed(trial.seed)
         backbone = build_backbone(trial.model, trial.view.shape)
         if trial.start:
@@ -87,12 +88,11 @@ def _train(trial: Trial, team: Team, shards: Shards, report: Callable[[dict[str,
             routes=tuple(routes),
             provenance={"workers": team.size, "device": team.device.type, "versions": _versions()},
         )
-        own_validation = np.flatnonzero(validation_groups == route)
         loop = Loop(
             place(network, team.device),
             [part.build() for part in trial.parts],
-            train.take(train_groups == route),
-            validation.take(own_validation) if len(own_validation) else validation,
+            own_train,
+            own_validation if own_validation.count_patients() >= FEWEST_PATIENTS else validation,
             shards,
             _scorer(trial, team, card),
             trial.settings,
@@ -100,7 +100,7 @@ def _train(trial: Trial, team: Team, shards: Shards, report: Callable[[dict[str,
             trial.attribute,
             trial.exclusive,
         )
-        history += loop.run(trial.folder / "checkpoints" / f"{len(networks)}.pt", observe)
+        history += _shareable(loop.run(trial.folder / "checkpoints" / f"{len(networks)}.pt", observe), loop)
         networks.append(network)
     model = Model(card, networks)
     if team.leads:
@@ -109,6 +109,13 @@ def _train(trial: Trial, team: Team, shards: Shards, report: Callable[[dict[str,
         trial.history_file.write_json(history)
         (trial.folder / "checkpoints").remove()
     return model
+
+
+def _shareable(history: History, loop: Loop) -> History:
+    """A history goes into the report and MLflow, so a loss that rests on too few patients is left out."""
+    sources = {"train-loss": loop.train, "loss": loop.validation}
+    hidden = {name: np.nan for name, rows in sources.items() if rows.count_patients() < FEWEST_PATIENTS}
+    return [epoch | hidden for epoch in history]
 
 
 def _versions() -> dict[str, str]:
