@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -21,6 +22,7 @@ from fairscale_ray.sweep.settings import NAME, ArmSettings, SelectSettings, Shor
 from fairscale_ray.training.settings import ModelSettings, TrainSettings
 
 MOST_BYTES = 2**20
+MOST_VALUES = 25_000
 Overrides = Iterable[str] | Mapping[str, Any]
 
 
@@ -165,13 +167,40 @@ def with_value(tree: Any, keys: list[str], value: Any) -> Any:
 
 
 class _Loader(yaml.SafeLoader):
+    """Counts each alias as all that it stands for, since a few lines of nested aliases can fill any memory."""
+
+    values = characters = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        is_alias = self.check_event(yaml.AliasEvent)
+        waiting = [node := super().compose_node(parent, index)]
+        while waiting:
+            each = waiting.pop()
+            self.values += 1
+            if isinstance(each, yaml.ScalarNode):
+                self.characters += len(each.value)
+            elif is_alias and isinstance(each, yaml.CollectionNode):
+                waiting += (
+                    chain.from_iterable(each.value) if isinstance(each, yaml.MappingNode) else each.value
+                )
+            endless = is_alias and each.end_mark is None  # it lies inside its own anchor
+            if endless or self.values > MOST_VALUES or self.characters > MOST_BYTES:
+                raise InputError(
+                    f"A study may hold {MOST_VALUES:,} values and 1 MB, counting each alias (*name) as all that it "
+                    "stands for. This one holds more. Shorten its lists, and do not nest aliases."
+                )
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        keys = [str(key.value) for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if keys[index] in keys[:index]:  # YAML would silently keep the last
+        seen = set()
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                continue
+            if key.value in seen:  # YAML would silently keep the last
                 raise yaml.MarkedYAMLError(
                     problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
                 )
+            seen.add(key.value)
         return super().construct_mapping(node, deep)
 
 

@@ -6,6 +6,7 @@ from fairscale_ray.feed.shards import ensure_shards
 from fairscale_ray.storage import Place
 from fairscale_ray.study import load_study
 from fairscale_ray.sweep.arms import study_arms
+from fairscale_ray.sweep.cohorts import read_cohorts
 from fairscale_ray.sweep.plan import Planner
 from fairscale_ray.sweep.preparing import lay_out_corpora
 from fairscale_ray.sweep.starts import fetch_start
@@ -33,7 +34,7 @@ def plan(folder, overrides=(), study=TINY):
     """The planner, and an entry per arm, seed and fold."""
     study, work = load_study(study, overrides=overrides), Place.of(folder) / "work"
     arms = study_arms(study)
-    corpora = lay_out_corpora(study, arms, work)
+    corpora = lay_out_corpora(study, read_cohorts(study, work), arms, work)
     for corpus in corpora.values():
         for job in corpus.jobs:
             ensure_shards(job, list(corpus.shards), corpus.folder)

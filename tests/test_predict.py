@@ -74,7 +74,7 @@ def test_mistakes_are_explained(trained, tmp_path):
     with pytest.raises(InputError, match="would overwrite"):
         fairscale_ray.predict(models / "baseline" / "seed-0", root / "manifest.csv", root / "manifest.csv")
     card = Path(shutil.copytree(models / "baseline" / "seed-0", tmp_path / "newer"), "model.json")
-    card.write_text(json.dumps(json.loads(card.read_text()) | {"format_version": 2}))
+    card.write_text(json.dumps(json.loads(card.read_text()) | {"format_version": 99}))
     with pytest.raises(InputError, match="Upgrade"):
         fairscale_ray.predict(card.parent, root / "images")
 

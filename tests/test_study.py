@@ -54,3 +54,33 @@ def test_a_mistake_is_named(tmp_path, addition, message):
 def test_every_shipped_study_is_valid(name):
     study = load_study(recipes()[name])
     assert [arm.name for arm in study_arms(study) if arm.audited] == [arm.title for arm in study.methods]
+
+
+def nested(levels, link):
+    return (
+        "[&a0 {k: x}, " + ", ".join(f"&a{n + 1} {link.replace('*', f'*a{n}')}" for n in range(levels)) + "]"
+    )
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        nested(12, "[*, *, *, *, *, *, *, *, *]"),
+        nested(40, "{<<: [*, *]}"),
+        "&a [*a]",
+        f"[&a {'x' * 10_000}{', *a' * 200}]",
+    ],
+    ids=["lists", "merges", "endless", "long text"],
+)
+def test_aliases_count_as_all_that_they_stand_for(tmp_path, value):
+    (file := tmp_path / "study.yaml").write_text(f"{TEXT}name: {value}")
+    with pytest.raises(InputError, match="do not nest aliases"):
+        load_study(file)
+    with pytest.raises(InputError, match="do not nest aliases"):
+        load_study({}, overrides=[f"name={value}"])
+
+
+def test_labels_are_limited():
+    assert len(load_study({"data": {"labels": [f"y{n}" for n in range(200)]}}).data.labels) == 200
+    with pytest.raises(InputError, match="labels lists 10,000; the most is 200"):
+        load_study({"data": {"labels": [f"y{n}" for n in range(10_000)]}})

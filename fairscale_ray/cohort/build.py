@@ -13,6 +13,7 @@ from fairscale_ray.cohort.masks import find_masks
 from fairscale_ray.cohort.phantom import write_phantom
 from fairscale_ray.cohort.readers import READERS
 from fairscale_ray.cohort.readers.records import Records, ids
+from fairscale_ray.cohort.recoding import BUILT_IN, recode
 from fairscale_ray.cohort.rules import RECORD
 from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.cohort.splits import given_split, split_patients
@@ -20,7 +21,7 @@ from fairscale_ray.errors import InputError, some, suggest
 from fairscale_ray.groups import assign_groups, attribute_name
 from fairscale_ray.imaging.files import VOLUME_SUFFIXES
 from fairscale_ray.storage import Place
-from fairscale_ray.tables import as_text, find_column, read_table
+from fairscale_ray.tables import find_column, read_table
 
 
 def build_cohort(
@@ -76,11 +77,9 @@ def _map_columns(table: pd.DataFrame, settings: DataSettings) -> None:
     }.items():
         table[name] = cells
     for name, groups in settings.recode.items():
-        if settings.format in ("table", "phantom") or name not in ("sex", "race", "ethnicity", "diagnosis"):
-            cells = _column(table, name, "recode")  # readers recode those four, over their own tables
-            folded = {value.casefold(): group for value, group in groups.items()}
-            text = as_text(cells)
-            table[cells.name] = text.mask(text.str.casefold().isin(folded), text.str.casefold().map(folded))
+        if name not in BUILT_IN.get(settings.format, {}):  # the reader has recoded those, over its own tables
+            cells = _column(table, name, "recode")
+            table[cells.name] = recode(cells, groups)
 
 
 def _column(table: pd.DataFrame, name: str, setting: str) -> pd.Series:
@@ -108,7 +107,7 @@ def _rows(
         rows[label] = rules.finding(records, label, settings)
     for spec in settings.attributes:
         rows[attribute_name(spec)] = assign_groups(records.table, spec)
-    if (years := rules.ages(records)).notna().any():
+    if AGE_YEARS not in rows and (years := rules.ages(records)).notna().any():
         rows[AGE_YEARS] = years
     for name in keep_columns:
         if name not in rows:

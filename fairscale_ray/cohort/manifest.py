@@ -45,8 +45,7 @@ def count(rows: pd.DataFrame, attributes: tuple[str, ...], reason: str) -> pd.Da
     counts: list[tuple] = [(reason, "all", "all", len(rows), patients.nunique())]
     for attribute in attributes:
         sizes = patients.groupby(rows[attribute].fillna(NOT_STATED)).agg(["size", "nunique"])
-        for group in groups_of(rows[attribute]):
-            counts.append((reason, attribute, group, *sizes.loc[group]))
+        counts += [(reason, attribute, *row) for row in sizes.loc[groups_of(rows[attribute])].itertuples()]
     return pd.DataFrame(counts, columns=["reason", "attribute", "group", "images", "patients"])
 
 

@@ -1,5 +1,6 @@
 """The `data:` section of a study file."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -16,7 +17,9 @@ Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 ]
 Side = Annotated[int, Field(ge=8, le=4096)]
-OWN_COLUMNS = ("image", "path", "stamp", "patient", "split", "mask")
+Hispanic = Literal["any-race", "other-races", "ignore"]
+OWN_COLUMNS = ("image", "path", "stamp", "patient", "split", "mask", "slot", "key")
+MOST_LABELS = 200
 
 
 class SplitSettings(Settings):
@@ -114,7 +117,7 @@ class DataSettings(Settings):
     """Per column, values and their groups, over the built-in tables: `{race: {PORTUGUESE: Hispanic}}`."""
     race_conflicts: Literal["missing", "drop", "first"] = "missing"
     """A MIMIC patient whose admissions disagree has no race, is excluded, or has the first one stated."""
-    hispanic: Literal["any-race", "other-races", "ignore"] = "any-race"
+    hispanic: Hispanic = "any-race"
     """In CheXpert, Hispanic ethnicity overrides any race, none, or (`other-races`) all but White, Black and
     Asian, who then need a stated non-Hispanic ethnicity."""
     frontal_only: bool = True
@@ -153,9 +156,13 @@ class DataSettings(Settings):
     def _consistent(self) -> Self:
         if not self.labels or not self.attributes:
             raise ValueError("list at least one column in labels and one in attributes")
+        if len(self.labels) > MOST_LABELS:
+            raise ValueError(
+                f"labels lists {len(self.labels):,}; the most is {MOST_LABELS}. Keep those that matter"
+            )
         attributes = [attribute_name(spec) for spec in self.attributes]
-        names = [*OWN_COLUMNS, *self.labels, *attributes]
-        if twice := [name for name in names if names.count(name) > 1]:
+        names = Counter([*self._added_columns, *self.labels, *attributes])
+        if twice := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"{twice[0]!r} is listed twice or reserved. Name it otherwise, with `columns`")
         if len(self.shape) != (3 if self.volumetric else 2):
             raise ValueError("image_size takes one number, or two for X-rays and three for volumes")
@@ -169,6 +176,13 @@ class DataSettings(Settings):
             if cell.attribute not in attributes or cell.label not in self.labels:
                 raise ValueError(f"thin needs {cell.attribute!r} in attributes and {cell.label!r} in labels")
         return self
+
+    @property
+    def _added_columns(self) -> set[str]:
+        """Those that stand beside the labels and attributes, in a cohort or in predictions."""
+        patterns = ("score_{}", "threshold_{}", "{} decision")
+        per_label = (pattern.format(label) for label in self.labels for pattern in patterns)
+        return {*OWN_COLUMNS, *per_label, *(["fold"] if self.split.folds else [])}
 
     @property
     def volumetric(self) -> bool:

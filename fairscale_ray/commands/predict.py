@@ -16,10 +16,10 @@ from fairscale_ray.training.predicting import (
     ImageSource,
     best_device,
     check_masks,
-    groups_in,
     list_images,
     score_files,
 )
+from fairscale_ray.training.stated_groups import groups_in
 
 
 def predict(

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pandas as pd
 import yaml
@@ -17,16 +17,15 @@ from fairscale_ray import __version__
 from fairscale_ray.auditing.engine import complete_settings
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.errors import InputError, RunError
-from fairscale_ray.report.study import report_study
-from fairscale_ray.report.study_tracking import StudyLog
-from fairscale_ray.report.tracking import Tracker
 from fairscale_ray.storage import Place
 from fairscale_ray.study import Overrides, Study, load_study
+from fairscale_ray.sweep.cohorts import read_cohorts
 from fairscale_ray.sweep.output import check_output, claim
-from fairscale_ray.sweep.preview import Preview, preview
-from fairscale_ray.sweep.results import publish_model, publish_predictions, refuse_to_overwrite, results_of
-from fairscale_ray.sweep.sweep import Sweep
 from fairscale_ray.terminal import Terminal, chatter_to
+
+if TYPE_CHECKING:
+    from fairscale_ray.sweep.preview import Preview
+    from fairscale_ray.sweep.sweep import Sweep
 
 FORMAT_VERSION = 1
 PathLike = str | os.PathLike[str]
@@ -79,7 +78,7 @@ def run(
     dry_run: Literal[True],
     overwrite: bool = ...,
     quiet: bool = ...,
-) -> Preview: ...
+) -> "Preview": ...
 def run(
     study: StudySource,
     out: PathLike,
@@ -89,7 +88,7 @@ def run(
     dry_run: bool = False,
     overwrite: bool = False,
     quiet: bool = False,
-) -> RunResult | Preview:
+) -> "RunResult | Preview":
     """Prepare, train methods × seeds, predict, audit and report. Call it again to resume or to extend a study.
 
     `study` is a file or a mapping. `overrides` are dotted keys: `{"train.epochs": 5}` or `["train.epochs=5"]`.
@@ -105,14 +104,17 @@ def run(
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         if dry_run:
             stack.enter_context(chatter_to(scratch / "ray.log"))
-            return preview(Sweep(study, folder, terminal, stack))
+            sweep = _sweep(study, folder, terminal, stack)
+            from fairscale_ray.sweep.preview import preview
+
+            return preview(sweep)
         stack.enter_context(claim(folder))
         log = Path(str(folder), "ray.log") if folder.is_local else scratch / "ray.log"
         if not folder.is_local:
             stack.callback(lambda: (folder / "ray.log").write_bytes(log.read_bytes()))
         stack.enter_context(chatter_to(log))
         try:
-            return _run(Sweep(study, folder, terminal, stack.enter_context(ExitStack())), server, overwrite)
+            return _run(_sweep(study, folder, terminal, stack.enter_context(ExitStack())), server, overwrite)
         except Exception as error:
             if not isinstance(error, InputError):
                 traceback.print_exc()
@@ -123,11 +125,32 @@ def run(
             raise
 
 
-def _run(sweep: Sweep, server: str | None, overwrite: bool) -> RunResult:
+def _sweep(study: Study, out: Place, terminal: Terminal, stack: ExitStack) -> "Sweep":
+    """Importing torch takes seconds and most of a gigabyte, so it waits until the cohorts are accepted."""
+    terminal.say("Reading the cohort")
+    cohorts = read_cohorts(study, out / "work")
+    from fairscale_ray.sweep.sweep import Sweep
+
+    return Sweep(study, cohorts, out, terminal, stack)
+
+
+def _run(sweep: "Sweep", server: str | None, overwrite: bool) -> RunResult:
+    from fairscale_ray.report.study import report_study
+    from fairscale_ray.report.study_tracking import StudyLog
+    from fairscale_ray.report.tracking import Tracker
+    from fairscale_ray.sweep.results import (
+        publish_model,
+        publish_predictions,
+        refuse_to_overwrite,
+        results_of,
+    )
+
     study, out = sweep.study, sweep.out
     log = StudyLog(Tracker(server, study.name, out))
     entries = sweep.run(lambda planned: None if overwrite else refuse_to_overwrite(planned, out), log.follow)
     sweep.stack.close()  # frees the cluster, or this machine, while the report is made
+    for title, reason in sweep.failures.items():
+        print(f"Failed: {title}: {reason}")  # to ray.log; the report leaves the reason out
     # A seed that lacks a fold has tested only some of the patients.
     finished = results_of([entry for entry in entries if entry.title not in sweep.failures])
     results = [result for result in finished if len(result.entries) == len(sweep.planner.folds)]

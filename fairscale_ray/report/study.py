@@ -7,20 +7,24 @@ import pandas as pd
 
 from fairscale_ray.auditing.engine import audit_scores
 from fairscale_ray.auditing.result import Audit
+from fairscale_ray.cohort.recoding import Recoding
 from fairscale_ray.report.audit import audit_sections
 from fairscale_ray.report.export import write_tables
 from fairscale_ray.report.page import write_report
 from fairscale_ray.report.section import Section
 from fairscale_ray.report.study_cohort import cohort_section
 from fairscale_ray.report.study_encoding import network_section, probe_section
+from fairscale_ray.report.study_methods import methods_section
 from fairscale_ray.report.study_sweep import curves_section, failure_section, selection_section
 from fairscale_ray.shortcuts.encoding import network_table, probe_table
-from fairscale_ray.sweep.plan import INTERNAL, Entry, Planner
+from fairscale_ray.sweep.cohorts import INTERNAL
+from fairscale_ray.sweep.plan import Planner
 from fairscale_ray.sweep.results import Result, model_folder
-from fairscale_ray.sweep.selection import validation_table
+from fairscale_ray.sweep.selection import selection_table
 from fairscale_ray.sweep.sweep import Sweep
 from fairscale_ray.tables import write_csv
 from fairscale_ray.training.model import Model
+from fairscale_ray.training.stated_groups import keep_stated
 
 
 @dataclass(frozen=True)
@@ -36,11 +40,9 @@ def report_study(sweep: Sweep, results: Sequence[Result]) -> Findings:
     audited = [result for result in results if result.entries[0].arm.audited]
     audits = [_audit(audited, target, planner) for target in ("test", *study.external)]
     write_tables(audits, out)
-    by_arm: dict[str, list[Entry]] = {}
-    for result in audited:
-        by_arm.setdefault(result.name, []).extend(result.entries)
+    entries = [entry for result in audited for entry in result.entries]
     tables = {
-        "selection": validation_table(by_arm, planner),
+        "selection": selection_table(entries, planner),
         "searches": pd.concat(sweep.searches) if sweep.searches else pd.DataFrame(),
         "probes": probe_table(results, planner),
         "attribute_networks": network_table(results, planner),
@@ -56,6 +58,7 @@ def report_study(sweep: Sweep, results: Sequence[Result]) -> Findings:
         failure_section(sweep.failures),
         findings,
         selection_section(study, tables["selection"], sweep.searches, audits[0]),
+        methods_section(entries, planner),
         *measures,
         probe_section(tables["probes"], audits[0]),
         network_section(tables["attribute_networks"]),
@@ -107,7 +110,9 @@ def _saliency(sweep: Sweep, results: Sequence[Result]) -> list[Section]:
         for name in names
         if name in first
     }
-    rows = sweep.planner.table("test", sweep.planner.folds[0])
+    for model in models.values():  # the cohort's rows are recoded already
+        model.card = model.card.model_copy(update={"recoding": Recoding()})
+    rows = keep_stated(sweep.planner.table("test", sweep.planner.folds[0]))
     masks = rows["mask"].astype(object).where(rows["mask"].notna(), None)
     table = rows.assign(file=rows["path"], path=rows["image"], mask_file=masks, group=rows[attribute])
     explanation = write_explanation(

@@ -1,6 +1,6 @@
 """The report's sections on training: failures, the selected arm, searches and learning curves."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,16 @@ from fairscale_ray.report.section import Block, Callout, Cell, Details, Figure, 
 from fairscale_ray.report.style import panels, series, styled
 from fairscale_ray.report.summaries import where
 from fairscale_ray.report.wording import fixed, interval
+from fairscale_ray.small_cells import FEWEST_PATIENTS
 from fairscale_ray.study import Study
 from fairscale_ray.sweep.results import Result
+from fairscale_ray.sweep.selection import usable_rule
 
 RULES = {
     "auroc": "the highest AUROC",
     "worst-group-auroc": "the highest AUROC in the worst group",
-    "smallest-gap": "the smallest primary gap among those within {budget:g} of the best within-group AUROC",
+    "smallest-gap": "the smallest primary gap among those not shown to lie more than {budget:g} below "
+    "the best within-group AUROC",
 }
 COSTS = {"auroc": "AUROC", "tpr": "TPR", "fpr": "FPR", "ece": "calibration error"}
 HEADINGS = {
@@ -27,8 +30,9 @@ HEADINGS = {
 }
 
 
-def failure_section(failures: Mapping[str, str]) -> Section:
-    blocks = [Callout("Failed", f"{title}: {reason}", "bad") for title, reason in failures.items()]
+def failure_section(failures: Iterable[str]) -> Section:
+    """An exception's text may hold a path, so only the trials are named."""
+    blocks = [Callout("Failed", f"{title}. The cause is in ray.log.", "bad") for title in failures]
     return Section("Trials that failed and are left out", blocks)
 
 
@@ -42,39 +46,67 @@ def selection_section(
     searches: Sequence[pd.DataFrame],
     audit: Audit,
 ) -> Section:
-    rule, blocks = RULES[study.select.rule].format(budget=study.select.budget), list[Block]()
-    if len(selection) > 1:
-        picked = selection["name"][selection["picked"]].item()
-        blocks.append(
-            Callout("Selected", f"{picked} has {rule}, on validation patients. No test row had a say.")
+    blocks: list[Block] = []
+    if selection["name"].nunique() > 1:
+        blocks += _picks(study, selection)
+        caption = (
+            "Validation, mean over seeds. Noise is the 95% margin on the shortfall in within-group AUROC."
         )
-        blocks.append(
-            Table(selection.rename(columns=HEADINGS | {"name": "method"}), "Validation, mean over seeds.")
-        )
-        label, changes = study.primary[0], audit.comparisons
-        costs = changes[
-            (changes["method"] == picked) & (changes["label"] == label) & changes["metric"].isin(COSTS)
-        ]
-        costs = costs[~costs["group"].isin(["gap", "all"]) & (costs["patients_used"] >= 10)]
-        if len(costs):
-            costs = costs.assign(
-                cell=[
-                    estimate_cell(change, low, high, "+")
-                    for change, low, high in costs[["change", "low", "high"]].to_numpy(float)
-                ]
-            )
-            wide = costs.pivot_table("cell", ["attribute", "group"], "metric", aggfunc="first", sort=False)
-            caption = f"What {picked} changes against {audit.settings.reference}: {label}, test patients."
-            blocks.append(Table(wide.rename(columns=COSTS).reset_index(), caption, keys=2))
+        blocks.append(Table(selection.rename(columns=HEADINGS | {"name": "method"}), caption))
+        # Where folds disagree, each pick's test rows elsewhere include patients who picked it.
+        if len(picked := selection["name"][selection["picked"]].unique()) == 1:
+            blocks += _costs(picked[0], study.primary[0], audit)
     for table in searches:
-        caption = f"The search took {rule}. A candidate without figures was stopped early or failed."
+        caption = f"The search took {_reason(study, table)}. A candidate without figures was stopped early or failed."
         blocks.append(Table(table.rename(columns=HEADINGS), caption, keys=1))
-    if needing := ", ".join(selection["name"][selection["needs the attribute"]]):
+    if needing := ", ".join(selection["name"][selection["needs the attribute"]].unique()):
         warning = (
             f"{needing}: each patient's group must be known to predict. Selection prefers any other method."
         )
         blocks.append(Callout("Needs the attribute", warning, "unsure"))
     return Section("Which method to choose", blocks)
+
+
+def _reason(study: Study, table: pd.DataFrame) -> str:
+    rule = usable_rule(table, study.select)
+    if rule is None:
+        return "the first place in the list, since too few patients allow no comparison"
+    reason = RULES[rule].format(budget=study.select.budget)
+    return reason if rule == study.select.rule else f"{reason}, since the groups are too small to compare"
+
+
+def _picks(study: Study, selection: pd.DataFrame) -> list[Callout]:
+    def sentence(table: pd.DataFrame) -> str:
+        return f"{table['name'][table['picked']].item()} has {_reason(study, table)}."
+
+    if "fold" not in selection:
+        return [Callout("Selected", f"On validation patients, {sentence(selection)} No test row had a say.")]
+    return [
+        Callout(
+            f"Selected in fold {fold}",
+            f"On this fold's validation patients, {sentence(table)} No row that this fold tests had a say.",
+        )
+        for fold, table in selection.groupby("fold")
+    ]
+
+
+def _costs(picked: str, label: str, audit: Audit) -> list[Table]:
+    changes = audit.comparisons
+    costs = changes[
+        (changes["method"] == picked) & (changes["label"] == label) & changes["metric"].isin(COSTS)
+    ]
+    costs = costs[~costs["group"].isin(["gap", "all"]) & (costs["patients_used"] >= FEWEST_PATIENTS)]
+    if costs.empty:
+        return []
+    cells = [
+        estimate_cell(change, low, high, "+")
+        for change, low, high in costs[["change", "low", "high"]].to_numpy(float)
+    ]
+    wide = costs.assign(cell=cells).pivot_table(
+        "cell", ["attribute", "group"], "metric", aggfunc="first", sort=False
+    )
+    caption = f"What {picked} changes against {audit.settings.reference}: {label}, test patients."
+    return [Table(wide.rename(columns=COSTS).reset_index(), caption, keys=2)]
 
 
 @styled()

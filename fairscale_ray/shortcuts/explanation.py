@@ -14,8 +14,9 @@ from fairscale_ray.groups import group_order
 from fairscale_ray.imaging.load import load_view_mask
 from fairscale_ray.shortcuts.saliency import KINDS, saliency_maps
 from fairscale_ray.training.model import Model
-from fairscale_ray.training.predicting import check_masks, groups_in, load_batches
+from fairscale_ray.training.predicting import check_masks, load_batches
 from fairscale_ray.training.scoring import activate, run_views, same_views
+from fairscale_ray.training.stated_groups import groups_in
 
 # Of a pixel's attribution over the value that an even spread of one logit would give it.
 HISTOGRAM_EDGES = np.logspace(-3, 4, 57)

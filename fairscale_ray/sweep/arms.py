@@ -33,11 +33,14 @@ class Candidate:
     choice: dict[str, Any]  # its point in the search space
 
     @property
-    def needs_attribute(self) -> bool:
-        """Whether its model must be told each patient's group."""
-        return any(
-            METHODS[part.name].routes or METHODS[part.name].overrides("group_rule") for part in self.parts
+    def needed_attributes(self) -> set[str]:
+        """Those whose group its model must be told for each patient."""
+        needing = (
+            part
+            for part in self.parts
+            if METHODS[part.name].routes or METHODS[part.name].overrides("group_rule")
         )
+        return {name for part in needing for name in part.settings.get("attributes", ())}
 
 
 @dataclass(frozen=True, eq=False)

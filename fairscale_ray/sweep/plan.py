@@ -7,19 +7,19 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from fairscale_ray.cohort.recoding import Recoding
 from fairscale_ray.cohort.splits import fold_splits
 from fairscale_ray.errors import InputError
 from fairscale_ray.feed.corpus import Corpus
-from fairscale_ray.groups import group_order
+from fairscale_ray.groups import group_order, source_columns
 from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.methods import METHODS
 from fairscale_ray.storage import Place, fingerprint
 from fairscale_ray.study import Study
 from fairscale_ray.sweep.arms import Arm, Candidate
+from fairscale_ray.sweep.cohorts import INTERNAL
 from fairscale_ray.sweep.starts import find_start
 from fairscale_ray.training.trial import Finish, Images, Trial
-
-INTERNAL = ""  # the name of the study's own cohort among the external ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,7 @@ class Entry:
     seed: int
     fold: int | None
     finish: Finish
+    recoding: Recoding  # of the attributes that its model must be told
 
     @property
     def path(self) -> str:
@@ -107,7 +108,8 @@ class Planner:
         finish = Finish(
             trial, after, study.threshold, targets, specs, tuple(study.attributes) if probed else ()
         )
-        return Entry(arm, candidate, seed, fold, finish)
+        columns = [column for name in sorted(candidate.needed_attributes) for column in source_columns(name)]
+        return Entry(arm, candidate, seed, fold, finish, Recoding.of(study.data, columns))
 
     def _make_images(
         self,

@@ -6,25 +6,24 @@ from itertools import accumulate
 
 import pandas as pd
 
-from fairscale_ray.cohort.build import build_cohort
+from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.errors import InputError, RunError, some
 from fairscale_ray.feed.corpus import Corpus
-from fairscale_ray.groups import source_columns
 from fairscale_ray.storage import Place
 from fairscale_ray.study import Study
 from fairscale_ray.sweep.arms import Arm
-from fairscale_ray.sweep.plan import INTERNAL
+from fairscale_ray.sweep.cohorts import INTERNAL
 from fairscale_ray.tables import write_csv
 from fairscale_ray.terminal import Terminal
 
 
-def lay_out_corpora(study: Study, arms: Sequence[Arm], work: Place) -> dict[str, Corpus]:
+def lay_out_corpora(
+    study: Study, cohorts: Mapping[str, Cohort], arms: Sequence[Arm], work: Place
+) -> dict[str, Corpus]:
     views = list(dict.fromkeys(candidate.view for arm in arms for candidate in arm.candidates))
-    keep = [column for spec in study.audit.adjust_for for column in source_columns(spec)]
     corpora = {}
-    for name, data in {INTERNAL: study.data, **study.external}.items():
+    for name, cohort in cohorts.items():
         try:
-            cohort = build_cohort(data, work / "cohorts", keep, external=name != INTERNAL)
             corpora[name] = Corpus.lay_out(cohort, views, study.feed, work / "shards")
         except InputError as error:
             raise InputError(f"external.{name}: {error}" if name else str(error)) from None

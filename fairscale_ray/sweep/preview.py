@@ -6,7 +6,8 @@ import pandas as pd
 import psutil
 import torch
 
-from fairscale_ray.sweep.plan import INTERNAL, Planner
+from fairscale_ray.sweep.cohorts import INTERNAL
+from fairscale_ray.sweep.plan import Planner
 from fairscale_ray.sweep.preparing import readable
 from fairscale_ray.sweep.resources import Layout, Node, lay_out
 from fairscale_ray.sweep.sweep import Sweep, count_trials

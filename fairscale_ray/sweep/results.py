@@ -15,6 +15,7 @@ from fairscale_ray.auditing.engine import Scored
 from fairscale_ray.errors import InputError, some
 from fairscale_ray.storage import Place
 from fairscale_ray.sweep.plan import Entry, Planner
+from fairscale_ray.training.card import FORMAT_VERSION as CARD_VERSION
 from fairscale_ray.training.model import CARD, WEIGHTS
 
 FORMAT_VERSION = 1
@@ -57,9 +58,7 @@ class Result:
             return planner.table(target, None), {
                 key: np.mean([a[key] for a in arrays], 0) for key in arrays[0]
             }
-        table = pd.concat(
-            [planner.table(target, entry.fold).assign(fold=entry.fold) for entry in self.entries]
-        )
+        table = pd.concat([planner.table(target, entry.fold) for entry in self.entries])
         return table, {key: np.concatenate([a[key] for a in arrays]) for key in arrays[0]}
 
     def scored(self, target: str, planner: Planner) -> Scored:
@@ -113,8 +112,17 @@ def model_folder(entry: Entry, out: Place) -> Place:
     return out / "models" / entry.path
 
 
+def _card(entry: Entry) -> dict[str, Any]:
+    """How groups are spelt decides no result, so it joins the card here and not in the work folder."""
+    card = (entry.finish.folder / CARD).read_json()
+    if needed := sorted(entry.candidate.needed_attributes):
+        groups = {name: entry.finish.trial.train.rows.group_names[name] for name in needed}
+        card |= {"format_version": CARD_VERSION, "groups": groups, "recoding": entry.recoding.model_dump()}
+    return card
+
+
 def publish_model(entry: Entry, out: Place) -> None:
-    folder, card = model_folder(entry, out), (entry.finish.folder / CARD).read_bytes()
+    folder, card = model_folder(entry, out), json.dumps(_card(entry), indent=1).encode()
     if (folder / CARD).exists() and (folder / CARD).read_bytes() == card:
         return
     (folder / CARD).remove()  # so that an old card never describes new weights
@@ -131,7 +139,10 @@ def publish_predictions(result: Result, planner: Planner, out: Place) -> None:
     for target in result.entries[0].finish.targets:
         table, arrays = result.pooled(target, planner)
         columns = ["image", "patient", "split", *planner.study.attributes, *labels]
-        part = table.reindex(columns=columns + ["fold"] * (len(result.entries) > 1)).assign(split=target)
+        part = table.reindex(columns=columns).assign(split=target)
+        if len(result.entries) > 1:
+            sizes = [len(entry.finish.targets[target].rows) for entry in result.entries]
+            part["fold"] = np.nan if target in planner.study.external else np.repeat(range(len(sizes)), sizes)
         for prefix, key in (("score", "scores"), ("threshold", "thresholds")):
             part[[f"{prefix}_{label}" for label in labels]] = arrays[key]
         parts.append(part)

@@ -1,49 +1,116 @@
 """Choosing among candidates or arms by a named rule, on validation rows alone."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from fairscale_ray.auditing.engine import Scored, audit_scores
+from fairscale_ray.auditing.settings import AuditSettings, Primary
+from fairscale_ray.rows import Rows
 from fairscale_ray.sweep.plan import Entry, Planner
 from fairscale_ray.sweep.settings import SelectSettings
-from fairscale_ray.training.validation import ranking_measures
+from fairscale_ray.training.validation import ranking_measures, within_group_influence
+
+WITHIN, NEEDS_ATTRIBUTE = "within-group-auroc", "needs the attribute"
+
+
+@dataclass(frozen=True)
+class Contender:
+    """An arm or a candidate on one set of validation rows, with scores and a primary gap per seed."""
+
+    scores: Sequence[np.ndarray]
+    gaps: Sequence[float]
+    needs_attribute: bool = False
+
+
+def selection_table(entries: Sequence[Entry], planner: Planner) -> pd.DataFrame:
+    """The pick among the arms. Each fold makes its own, since it tests the other folds' validation patients."""
+    tables = []
+    for fold in planner.folds:
+        by_arm: dict[str, list[Entry]] = {}
+        for entry in entries:
+            if entry.fold == fold:
+                by_arm.setdefault(entry.arm.name, []).append(entry)
+        table = validation_table(by_arm, planner)
+        tables.append(table if fold is None else table.assign(fold=fold))
+    return pd.concat(tables, ignore_index=True)
 
 
 def validation_table(contenders: Mapping[str, Sequence[Entry]], planner: Planner) -> pd.DataFrame:
-    """Per contender, the mean over its models of the validation AUROCs and the primary gap, and the pick."""
+    """As `compare`, for finished entries of one fold."""
+    rows = next(iter(contenders.values()))[0].finish.trial.validation.rows
+    scored = {name: _contender(entries, planner) for name, entries in contenders.items()}
+    return compare(scored, rows, planner.study.primary[1], planner.study.select)
+
+
+def _contender(entries: Sequence[Entry], planner: Planner) -> Contender:
     study, (label, attribute) = planner.study, planner.study.primary
-    settings = study.audit.model_copy(
-        update={"resamples": 100, "reference": None, "adjust_for": (), "margin": None}
-    )
-    settings = settings.model_copy(
-        update={"primary": settings.primary.model_copy(update={"attribute": attribute})}
-    )
-    records = []
-    for name, entries in contenders.items():
-        for entry in entries:
-            arrays, cohort = entry.finish.read("validation"), planner.table("validation", entry.fold)
-            scored = Scored(name, None, arrays["scores"], arrays["thresholds"])
-            gaps = audit_scores(cohort, study.data.labels, [attribute], [scored], settings, "validation").gaps
-            gap = gaps["gap"][(gaps["label"] == label) & (gaps["metric"] == settings.primary.metric)].mean()
-            measures = ranking_measures(entry.finish.trial.validation.rows, arrays["scores"], attribute)
-            records.append(
-                {"name": name, **measures, "gap": gap, "needs the attribute": entry.candidate.needs_attribute}
-            )
-    table = (
-        pd.DataFrame(records).drop(columns="weighted-auroc").groupby("name", sort=False).mean().reset_index()
-    )
+    settings = AuditSettings(resamples=100, primary=Primary(metric=study.audit.primary.metric))
+    column, scores, gaps = [study.data.labels.index(label)], [], []
+    for entry in entries:
+        arrays, cohort = entry.finish.read("validation"), planner.table("validation", entry.fold)
+        scored = Scored(entry.arm.name, None, arrays["scores"][:, column], arrays["thresholds"][:, column])
+        found = audit_scores(cohort, [label], [attribute], [scored], settings, "validation").gaps
+        scores.append(arrays["scores"])
+        gaps.append(found["gap"][found["metric"] == settings.primary.metric].mean())
+    return Contender(scores, gaps, bool(entries[0].candidate.needed_attributes))
+
+
+def compare(
+    contenders: Mapping[str, Contender], rows: Rows, attribute: str, settings: SelectSettings
+) -> pd.DataFrame:
+    """Per contender, the mean over seeds of the AUROCs and the gap, and the pick.
+
+    `noise` is half the width of the 95% interval of its within-group AUROC minus the best one's.
+    """
+    by_seed, influences = [], []
+    for each in contenders.values():
+        measures = pd.DataFrame([ranking_measures(rows, scores, attribute) for scores in each.scores])
+        by_seed.append(measures.drop(columns="weighted-auroc").assign(gap=each.gaps))
+        influences.append(
+            np.mean([within_group_influence(rows, scores, attribute) for scores in each.scores], 0)
+        )
+    table = pd.DataFrame([seeds.mean() for seeds in by_seed])
+    table.insert(0, "name", list(contenders))
     # Thresholds per group are fitted on these very rows, so such a model's gap here says nothing.
-    table["needs the attribute"] = needs = table["needs the attribute"] > 0
-    eligible = table if needs.all() else table[~needs]
-    return table.assign(picked=table.index == eligible.index[pick(eligible, study.select)])
+    needs = np.array([each.needs_attribute for each in contenders.values()])
+    eligible = np.flatnonzero(~needs | needs.all())
+    best = eligible[np.argmax(table[WITHIN].iloc[eligible].fillna(-1))]
+    table["noise"] = [
+        _noise(influence - influences[best], [seeds[WITHIN], by_seed[best][WITHIN]])
+        if seeds is not by_seed[best]
+        else 0.0
+        for influence, seeds in zip(influences, by_seed, strict=True)
+    ]
+    table["noise"] = table["noise"].where(table[WITHIN].notna())
+    table[NEEDS_ATTRIBUTE] = needs
+    return table.assign(picked=table.index == eligible[pick(table.iloc[eligible], settings)])
+
+
+def _noise(influence: np.ndarray, by_seed: Sequence[pd.Series]) -> float:
+    """Welch's interval over patients and seeds."""
+    between_seeds = [(values.var() / len(values), len(values) - 1) for values in by_seed if len(values) > 1]
+    variance = np.square(influence).sum() + sum(part for part, _ in between_seeds)
+    spread = sum(part**2 / freedom for part, freedom in between_seeds)
+    return stats.t.ppf(0.975, variance**2 / spread if spread > 0 else np.inf) * np.sqrt(variance)
+
+
+def usable_rule(table: pd.DataFrame, settings: SelectSettings) -> str | None:
+    """The study's rule; `auroc` where too few patients leave it undefined; None where that is undefined too."""
+    needed = [WITHIN, "gap"] if settings.rule == "smallest-gap" else [settings.rule]
+    if table[needed].notna().any().all():
+        return settings.rule
+    return "auroc" if table["auroc"].notna().any() else None
 
 
 def pick(table: pd.DataFrame, settings: SelectSettings) -> int:
     """An undefined value loses, and ties go to the first."""
-    if settings.rule != "smallest-gap":
-        return int(np.argmax(table[settings.rule].fillna(-1)))
-    within = table["within-group-auroc"].fillna(-1).to_numpy()
-    affordable = within >= within.max() - settings.budget
+    rule = usable_rule(table, settings)
+    if rule != "smallest-gap":
+        return int(np.argmax(table[rule].fillna(-1))) if rule else 0
+    within = table[WITHIN].fillna(-1)
+    affordable = within.max() - within <= settings.budget + table["noise"].fillna(0)
     return int(np.lexsort((-within, table["gap"].fillna(np.inf), ~affordable))[0])

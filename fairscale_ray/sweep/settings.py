@@ -53,7 +53,8 @@ class SelectSettings(Settings):
     rule: Literal["smallest-gap", "auroc", "worst-group-auroc"] = "smallest-gap"
     """`smallest-gap` takes the smallest primary gap among the candidates within `budget`."""
     budget: float = Field(0.01, ge=0, le=1)
-    """How far a candidate's mean within-group AUROC may lie below the best one's."""
+    """How far a candidate's mean within-group AUROC may lie below the best one's. It is ruled out only
+    if the 95% interval of that difference, over patients and seeds, lies beyond this."""
 
 
 class ShortcutSettings(Settings):

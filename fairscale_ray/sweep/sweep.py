@@ -1,17 +1,19 @@
 """From a study to finished trials, doing only what is missing. Ray starts only if something is."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.feed.shards import Shards
 from fairscale_ray.storage import Place, fingerprint
 from fairscale_ray.study import Study
 from fairscale_ray.sweep.arms import Arm, Candidate, study_arms
+from fairscale_ray.sweep.copies import refuse_copies
 from fairscale_ray.sweep.plan import Entry, Planner
 from fairscale_ray.sweep.preparing import account_for_unreadable, build_corpora, lay_out_corpora, readable
 from fairscale_ray.sweep.resources import Layout, lay_out
@@ -32,6 +34,7 @@ def count_trials(study: Study, arms: Sequence[Arm]) -> int:
 @dataclass
 class Sweep:
     study: Study
+    cohorts: Mapping[str, Cohort]
     out: Place
     terminal: Terminal
     stack: ExitStack  # owns the connection to Ray
@@ -42,8 +45,7 @@ class Sweep:
 
     def __post_init__(self) -> None:
         self.work, self.arms = self.out / "work", study_arms(self.study)
-        self.terminal.say("Reading the cohort")
-        self.corpora = lay_out_corpora(self.study, self.arms, self.work)
+        self.corpora = lay_out_corpora(self.study, self.cohorts, self.arms, self.work)
 
     @cached_property
     def cluster(self) -> "Cluster":
@@ -67,7 +69,9 @@ class Sweep:
         if not all(corpus.read_receipts() and not corpus.unreadable for corpus in self.corpora.values()):
             self._build_shards()
         account_for_unreadable(self.study, self.corpora, self.out, self.terminal)
-        return Planner(self.study, readable(self.corpora), self.work)
+        corpora = readable(self.corpora)
+        refuse_copies(corpora, self.work)
+        return Planner(self.study, corpora, self.work)
 
     def run(
         self, check: Callable[[Sequence[Entry]], None], watch: Callable[[Entry, History], None]
@@ -108,13 +112,16 @@ class Sweep:
         """The arm's one candidate, or the winner of its finished search."""
         if len(arm.candidates) == 1:
             return arm.candidates[0]
-        record = self._contest(arm, fold, planner)[1]
-        return (
-            arm.candidates[pd.DataFrame(record.read_json())["picked"].argmax()] if record.exists() else None
-        )
+        entries, record = self._contest(arm, fold, planner)
+        if not record.exists():
+            return None
+        finalists = _finalists(entries, record)
+        if not all(map(_validated, finalists)):
+            return None
+        return arm.candidates[_outcome(entries, finalists, planner)["picked"].argmax()]
 
     def _contest(self, arm: Arm, fold: int | None, planner: Planner) -> tuple[list[Entry], Place]:
-        """A search's candidates with the first seed, and the file that records its outcome."""
+        """A search's candidates with the first seed, and the file that records which of them finished."""
         study = self.study
         entries = [planner.entry(arm, candidate, study.seeds[0], fold) for candidate in arm.candidates]
         rule = [study.select.model_dump(), study.primary, study.audit.primary.metric, arm.stop_early]
@@ -124,19 +131,28 @@ class Sweep:
     def _search(self, arm: Arm, fold: int | None) -> Candidate | None:
         """Each fold searches on its own validation patients, since another fold's are tested in this one."""
         entries, record = self._contest(arm, fold, self.planner)
-        if record.exists():
-            rows: list[dict[str, Any]] = record.read_json()
+        title, before = f"Searching {arm.name}", len(self.failures)
+        if record.exists():  # the pick is made anew, from the scores of those that were not stopped
+            finalists = _finalists(entries, record)
+            self._train(
+                [entry for entry in finalists if not _validated(entry)],
+                title,
+                lambda *_: None,
+                searching=True,
+            )
         else:
-            before = len(self.failures)
-            self._train(entries, f"Searching {arm.name}", lambda *_: None, searching=True)
-            done = {str(index): [entry] for index, entry in enumerate(entries) if not entry.finish.missing()}
-            if not done:
-                return None
-            scores = validation_table(done, self.planner).set_index("name").to_dict("index")
-            rows = [scores.get(str(index), {"picked": False}) for index in range(len(entries))]
-            if len(self.failures) == before:  # otherwise a rerun tries the failed candidates again
-                record.write_json(rows)
-        table = pd.DataFrame(rows)
+            finalists = entries
+            self._train(entries, title, lambda *_: None, searching=True)
+        if not (finalists := list(filter(_validated, finalists))):
+            return None
+        table = _outcome(entries, finalists, self.planner)
+        if len(self.failures) == before and not record.exists():  # a rerun tries failed candidates again
+            record.write_json(
+                [
+                    row if entry in finalists else {}
+                    for entry, row in zip(entries, table.to_dict("records"), strict=True)
+                ]
+            )
         table.insert(0, "candidate", [_describe(candidate) for candidate in arm.candidates])
         table.insert(0, "method", arm.name if fold is None else f"{arm.name}, fold {fold}")
         self.searches.append(table)
@@ -189,8 +205,25 @@ class Sweep:
                 ] = reason
 
 
+def _validated(entry: Entry) -> bool:
+    return entry.finish.scores_file("validation").exists()
+
+
+def _finalists(entries: Sequence[Entry], record: Place) -> list[Entry]:
+    return [entry for entry, row in zip(entries, record.read_json(), strict=True) if "auroc" in row]
+
+
+def _outcome(entries: Sequence[Entry], finalists: Sequence[Entry], planner: Planner) -> pd.DataFrame:
+    """A row per candidate, with figures for the finalists."""
+    table = validation_table({str(entries.index(entry)): [entry] for entry in finalists}, planner)
+    table = table.set_index("name").reindex(list(map(str, range(len(entries))))).reset_index(drop=True)
+    return table.assign(picked=table["picked"].eq(True))
+
+
 def _describe(candidate: Candidate) -> str:
     values = {
         key: f"{value:.3g}" if isinstance(value, float) else value for key, value in candidate.choice.items()
     }
+    if values.get("model.weights"):  # this goes into the report, which holds no path
+        values["model.weights"] = Place.of(values["model.weights"]).name
     return ", ".join(f"{key}={value}" for key, value in values.items())

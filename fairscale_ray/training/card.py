@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fairscale_ray.cohort.recoding import Recoding
 from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.settings import Settings
 from fairscale_ray.training.settings import ModelSettings, Precision
@@ -24,6 +25,8 @@ class ModelCard(Settings):
     precision: Precision = "auto"
     views: list[list[float]] | None = None  # warp coefficients of the views that are averaged
     attributes: dict[str, str] = {}  # how to find each attribute below in a table: `age` → `age:40,60,80`
+    recoding: Recoding = Recoding()  # what the study did to those columns first
+    groups: dict[str, tuple[str, ...]] = {}  # each attribute's groups in the study
     route_by: tuple[str, ...] = ()
     routes: tuple[str, ...] = (EVERYONE,)  # each network's group
     threshold_by: tuple[str, ...] = ()

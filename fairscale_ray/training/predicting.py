@@ -14,11 +14,9 @@ from torch import Tensor, nn
 
 from fairscale_ray.errors import InputError, some
 from fairscale_ray.feed.pipeline import DirectPipeline
-from fairscale_ray.groups import assign_groups, source_columns
 from fairscale_ray.imaging.files import IMAGE_SUFFIXES, UnreadableImage
 from fairscale_ray.imaging.load import load_views
 from fairscale_ray.imaging.settings import Preprocessing
-from fairscale_ray.rows import join_groups
 from fairscale_ray.storage import Place
 from fairscale_ray.tables import as_text, find_column, read_table
 from fairscale_ray.training.card import ModelCard
@@ -26,6 +24,7 @@ from fairscale_ray.training.model import Model
 from fairscale_ray.training.network import Network
 from fairscale_ray.training.scoring import activate, run_views, same_views, scoring_batch
 from fairscale_ray.training.settings import ModelSettings
+from fairscale_ray.training.stated_groups import keep_stated
 from fairscale_ray.training.step import place, tune_device, uses_bf16
 
 ImageSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
@@ -66,23 +65,16 @@ def list_images(source: ImageSource) -> pd.DataFrame:
         ]
 
     files = {"file": resolve("path"), "mask_file": resolve(find_column(table, "mask"))}
-    return table.reset_index(drop=True).assign(
-        **{name: pd.Series(cells, dtype=object) for name, cells in files.items()}
+    return (
+        keep_stated(table)
+        .reset_index(drop=True)
+        .assign(**{name: pd.Series(cells, dtype=object) for name, cells in files.items()})
     )
 
 
 def _is_dicom(file: Place) -> bool:
     with file.open() as stream:
         return stream.read(132)[128:] == b"DICM" and file.name != "DICOMDIR"
-
-
-def groups_in(table: pd.DataFrame, card: ModelCard, attributes: Sequence[str]) -> np.ndarray:
-    for column in (column for name in attributes for column in source_columns(card.attributes[name])):
-        if find_column(table, column) is None:
-            raise InputError(
-                f"This model needs each patient's {column}. Give a table with `path` and that column."
-            )
-    return join_groups([assign_groups(table, card.attributes[name]) for name in attributes], len(table))
 
 
 def check_masks(table: pd.DataFrame, card: ModelCard) -> None:

@@ -100,4 +100,4 @@ def test_selection_rules(settings, expected):
         [[0.95, 0.85, 0.80, 0.5], [0.86, 0.845, 0.81, 0.1], [0.7, 0.7, 0.7, 0.0], [0.85, 0.85, 0.84, None]],
         columns=["auroc", "within-group-auroc", "worst-group-auroc", "gap"],
     )
-    assert pick(table, SelectSettings(**settings)) == expected
+    assert pick(table.assign(noise=0.0), SelectSettings(**settings)) == expected

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from fairscale_ray.cohort.readers.records import translate
-from fairscale_ray.cohort.settings import DataSettings
+from fairscale_ray.cohort.settings import DataSettings, Hispanic
 
 
 def _table(groups: dict[str | None, str]) -> dict[str, str | None]:
@@ -65,10 +65,17 @@ def chexpert_race(
     """`race` and `ethnicity`. CheXpert asks for the two apart, where MIMIC has one answer."""
     race = translate(stated_race, "race", CHEXPERT_RACE, settings)
     ethnicity = translate(stated_ethnicity, "ethnicity", CHEXPERT_ETHNICITY, settings)
-    hispanic = ethnicity == "Hispanic"
-    if settings.hispanic == "any-race":
-        race = race.mask(hispanic | (ethnicity.isna() & stated_race.str.endswith(", Hispanic")), "Hispanic")
-    elif settings.hispanic == "other-races":
-        listed = race.isin(["White", "Black", "Asian"])
-        race = race.mask(listed & (ethnicity != "Not Hispanic")).mask(hispanic & ~listed, "Hispanic")
+    race = with_ethnicity(race, ethnicity, stated_race, settings.hispanic)
     return pd.DataFrame({"race": race, "ethnicity": ethnicity})
+
+
+def with_ethnicity(
+    race: pd.Series, ethnicity: pd.Series, stated_race: pd.Series, rule: Hispanic
+) -> pd.Series:
+    hispanic = ethnicity == "Hispanic"
+    if rule == "any-race":
+        return race.mask(hispanic | (ethnicity.isna() & stated_race.str.endswith(", Hispanic")), "Hispanic")
+    if rule == "other-races":
+        listed = race.isin(["White", "Black", "Asian"])
+        return race.mask(listed & (ethnicity != "Not Hispanic")).mask(hispanic & ~listed, "Hispanic")
+    return race

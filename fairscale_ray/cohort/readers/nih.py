@@ -6,7 +6,7 @@ import pandas as pd
 from fairscale_ray.cohort.folder import Folder, TableFile, last_parts
 from fairscale_ray.cohort.formats import NIH_FINDINGS
 from fairscale_ray.cohort.readers.demographics import SEX
-from fairscale_ray.cohort.readers.records import CSV, Records, column, ids, translate
+from fairscale_ray.cohort.readers.records import CSV, Records, as_findings, column, ids, translate
 from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.errors import InputError, some
 from fairscale_ray.tables import as_numbers, as_text, find_column, read_table
@@ -32,11 +32,21 @@ def read(folder: Folder, settings: DataSettings) -> Records:
     if settings.split.official:
         tested = pd.Series(folder.require(TEST_LIST).read_bytes().decode("utf-8-sig").split(), dtype="str")
         split = last_parts(names, 1).isin(last_parts(tested, 1)).map({True: "test", False: "train"})
+    findings = _findings(table["Finding Labels"], source.name)
+    for name in (*settings.labels, *settings.only_findings, *settings.cap):
+        # A column of its own, such as radiologists' corrections, is more specific than the list of findings.
+        if own_name := settings.label_map.get(name, name):
+            listed, found = (
+                find_column(findings, own_name),
+                find_column(table, settings.columns.get(name, own_name)),
+            )
+            if listed and found:
+                findings[listed] = as_findings(table[found])
     return Records(
         table,
         "images/" + names,
         ids(table["Patient ID"]),
-        _findings(table["Finding Labels"], source.name),
+        findings,
         name_parts=1,
         split=split,
         exclusions={"no labels": table["Finding Labels"].isna()},
