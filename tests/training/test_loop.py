@@ -67,7 +67,7 @@ def test_two_workers_learn_what_one_does(tmp_path, monkeypatch, batch_size):
     train = {
         "epochs": 1,
         "optimizer": "sgd",
-        "learning_rate": 0.01,
+        "learning_rate": 0.03,
         "precision": "float32",
         "batch_size": batch_size,
     }
