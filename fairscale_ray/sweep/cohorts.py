@@ -65,7 +65,7 @@ def _refuse_what_the_audit_would(cohort: Cohort, study: Study) -> None:
 def _refuse_constant_labels(cohort: Cohort, study: Study) -> None:
     if constant := [label for label in cohort.labels if cohort.rows[label].nunique() < 2]:
         raise InputError(
-            f"{some(constant)} never varies: a label needs both positive and negative images. "
+            f"A label never varies: {some(constant)}. It needs both positive and negative images. "
             "Check its column and the rules that exclude images, or remove it from data.labels."
         )
     label = study.primary[0]

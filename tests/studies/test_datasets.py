@@ -83,7 +83,7 @@ def test_a_3d_resnet_trains_and_predicts(data, tmp_path):
     [
         ("paper2", {"model.name": "shallow-wide", **{f"data.thin.{i}.keep": 0.5 for i in range(4)}}, 3),
         ("paper2-networks", {"model.name": "shallow", "model.pretrained": False}, 4),
-        ("paper2-cohort", {}, 1),
+        ("paper2-cohort", {"data.labels": ["No Finding", "Effusion", "Pneumothorax"]}, 1),
     ],
 )
 def test_kwasniewska_and_szankin(data, tmp_path, recipe, settings, methods):

@@ -50,7 +50,7 @@ LONG = [f"MRN{7_000_000 + 1237 * number}" for number in range(100)]
 @pytest.mark.parametrize(
     ("own", "external", "message"),
     [
-        (people(0).assign(sick=0), None, "sick never varies"),
+        (people(0).assign(sick=0), None, "never varies: sick"),
         (people(0).assign(split=["train", "test"] * 50, sick=[0, 1] * 50), None, "among the training images"),
         (people(0).assign(sex=range(100)), None, "'sex' has 100 groups"),
         (people(0), people(1).assign(sex=range(100)), "external.other: 'sex' has 100 groups"),
