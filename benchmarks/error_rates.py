@@ -237,7 +237,7 @@ def _print(columns: dict[Setting, dict[str, float]]) -> None:
     print(flush=True)
 
 
-def main(runs: int = 1000) -> None:
+def main(runs: int = 600) -> None:
     with ProcessPoolExecutor() as pool:
         usual = {setting: pool.submit(simulate, setting, runs) for setting in reversed(SETTINGS)}
         others = {

@@ -70,7 +70,7 @@ def group_codes(groups: pd.Series) -> tuple[list[str], np.ndarray]:
     if len(distinct) > MOST_GROUPS:
         raise InputError(
             f"{groups.name!r} has {len(distinct):,} different values ({some(distinct, 3)}); the most is "
-            f"{MOST_GROUPS}. Merge rare values or, for numbers, give bands, as in age:40,60,80."
+            f"{MOST_GROUPS}. Merge rare values (a study has `recode`) or, for numbers, give bands, as in age:40,60,80."
         )
     names = group_order(pd.Series(distinct))
     return names, np.array([*map(names.index, distinct), len(names)], np.uint8)[codes]

@@ -16,6 +16,19 @@ from fairscale_ray.storage import Place
 Writer = Literal["audit", "explain", "predict", "study"]  # `inspect` and `run` share a study's tables
 FORMAT_VERSION = 1
 RECORDS = ".fairscale-ray"
+FINDINGS = (
+    "report.html",
+    *(f"{name}.{kind}" for name in ("metrics", "gaps", "comparisons") for kind in ("csv", "tex")),
+)
+INSPECTION_TABLES = (
+    "cohort.csv",
+    "flow.csv",
+    "prevalence.csv",
+    "age_by_label.csv",
+    "label_bias.csv",
+    "dependence.csv",
+    "small_groups.csv",
+)
 # What a study changes in place. Each is the study's as a whole, with everything below it.
 WORKING = ("work", "models", "predictions", "mlflow.db", "mlflow-artifacts", "ray.log")
 # 0.1.0 kept no records, so its files are known by name and by how they begin.
@@ -50,14 +63,21 @@ class Output(Place):
             raise InputError(f"{place} is a file. --out takes a folder.")
         return cls(place.uri, writer)
 
+    @classmethod
+    def file(cls, where: "str | os.PathLike[str] | Place", writer: Writer) -> "Output":
+        file = cls(Place.of(where).uri, writer)
+        if file.is_dir():
+            raise InputError(f"{file} is a folder. --out takes a file.")
+        _refuse_others([file])
+        return file
+
     def __truediv__(self, name: str) -> Place:
         below = super().__truediv__(name)
         return below if name.split("/")[0] in WORKING else Output(below.uri, self.writer)
 
     def reserve(self, *names: str) -> None:
         """Refuse now, before any work, what would be refused on writing."""
-        files = [Output(f"{self.uri}/{name}", self.writer) for name in names]
-        _refuse([file for file in files if not file._is_free()])
+        _refuse_others([Output(f"{self.uri}/{name}", self.writer) for name in names])
 
     def claim(self, *names: str) -> None:
         """Take these of `WORKING` for the study."""
@@ -66,7 +86,7 @@ class Output(Place):
             Output(f"{self.uri}/{name}", self.writer)._note([])
 
     def write_bytes(self, data: bytes | memoryview) -> None:
-        _refuse([] if self._is_free() else [self])
+        _refuse_others([self])
         # Noted first, and with the old hash, so that the file is known whenever the writer dies.
         self._note([_digest(data), *([_digest(self.read_bytes())] if self.exists() else [])])
         super().write_bytes(data)
@@ -107,8 +127,7 @@ class Output(Place):
             return "explain"
         if "saliency" in (self.name.removesuffix(".csv"), self.parent.name):
             return "explain" if (folder / "explain.html").exists() else "study"
-        is_audits = self.name.partition(".")[0] in ("report", "metrics", "gaps", "comparisons")
-        return "audit" if is_audits and not _holds_study(folder, begun=False) else "study"
+        return "audit" if self.name in FINDINGS and not _holds_study(folder, begun=False) else "study"
 
 
 def _holds_study(folder: Place, begun: bool) -> bool:
@@ -131,8 +150,8 @@ def _digest(data: bytes | memoryview) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _refuse(files: list[Output]) -> None:
-    if files:
+def _refuse_others(files: list[Output]) -> None:
+    if files := [file for file in files if not file._is_free()]:
         raise InputError(
             f"{files[0].parent} already holds {some(file.name for file in files)}, which this command did not write "
             "or which changed since. Nothing was replaced. Choose another --out, or move that away."

@@ -37,7 +37,7 @@ class Study(Settings):
     """The cohort to train, validate and test on."""
     external: dict[Annotated[str, Field(pattern=NAME)], DataSettings] = {}
     """Further cohorts by name, scored with frozen thresholds. Each takes the keys of `data`, and inherits its
-    labels, attributes and image size."""
+    labels, attributes, image size and encoding."""
     model: ModelSettings = ModelSettings()
     """The network."""
     train: TrainSettings = TrainSettings()
@@ -71,7 +71,9 @@ class Study(Settings):
         ):
             return given
         data = DataSettings.model_validate(given["data"])
-        shared = data.model_dump(include={"labels", "attributes", "equalize"}) | {"image_size": data.shape}
+        shared = data.model_dump(include={"labels", "attributes", "equalize", "encoding"}) | {
+            "image_size": data.shape
+        }
         cohorts = given["external"].items()
         return {
             **given,

@@ -22,7 +22,13 @@ Uncertain: TypeAlias = Literal["negative", "positive", "missing", "drop"]
 UTF8 = "utf-8"
 MOST_LINE_BYTES = 1 << 22
 MOST_COLUMNS = 20_000
+MOST_LABELS = 200
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "<na>", "-", "–", "—", "?", "."})
+SPLIT_SPELLINGS = {
+    "train": r"train(ing)?",
+    "validation": r"val|valid|validate|validation|dev|tune|tuning",
+    "test": r"test(ing)?|hold ?out|held ?out",
+}
 _LABEL_WORDS = dict.fromkeys(("yes", "y", "true", "t", "positive", "pos"), "1") | dict.fromkeys(
     ("no", "n", "false", "f", "negative", "neg"), "0"
 )
@@ -85,7 +91,11 @@ def as_ids(column: pd.Series) -> pd.Series:
 
 def id_key(ids: pd.Series) -> pd.Series:
     """What spellings of one id share: saving a table can change its case, leading zeros and `.0`."""
-    return as_text(ids).str.casefold().str.replace(r"^0*(\d+?)(?:\.0+)?$", r"\1", regex=True)
+    return unpadded(as_text(ids).str.casefold())
+
+
+def unpadded(ids: pd.Series) -> pd.Series:
+    return ids.str.replace(r"^0*(\d+?)(?:\.0+)?$", r"\1", regex=True)
 
 
 def as_patients(column: pd.Series) -> pd.Series:
@@ -130,7 +140,21 @@ def settle_uncertain(labels: pd.Series, policy: Uncertain) -> pd.Series:
     return labels.replace(-1, {"negative": 0.0, "positive": 1.0}.get(policy, np.nan))
 
 
+def split_names(cells: pd.Series) -> pd.Series:
+    """In lower case, with `Val`, `dev` and their kin as `validation`, and so on."""
+    codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+    names = as_text(pd.Series(distinct)).str.casefold()
+    words = names.str.replace(r"[\s_-]+", " ", regex=True).str.replace(r" ?set$", "", regex=True)
+    for name, spellings in SPLIT_SPELLINGS.items():
+        names = names.mask(words.str.fullmatch(spellings), name)
+    return names.take(codes).set_axis(cells.index).rename(cells.name)
+
+
 def write_csv(frame: pd.DataFrame, place: Place) -> None:
+    place.write_text(csv_text(frame))
+
+
+def csv_text(frame: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe, which `read_table` removes."""
     safe = frame.rename(columns=_defused)
     for position, (_, column) in enumerate(frame.items()):
@@ -138,7 +162,7 @@ def write_csv(frame: pd.DataFrame, place: Place) -> None:
             changed = {cell: _defused(cell) for cell in column.dropna().unique() if _defused(cell) != cell}
             if changed:
                 safe.isetitem(position, column.astype(object).replace(changed))
-    place.write_text(safe.to_csv(index=False, lineterminator="\n"))
+    return safe.to_csv(index=False, lineterminator="\n")
 
 
 def _defused(cell: object) -> object:

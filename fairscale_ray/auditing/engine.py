@@ -16,7 +16,6 @@ from fairscale_ray.auditing.metrics import (
     MATCHED,
     MEAN,
     METRICS,
-    MOST_LABELS,
     NO_RESULT,
     is_no_finding,
 )
@@ -26,6 +25,7 @@ from fairscale_ray.auditing.settings import AuditSettings
 from fairscale_ray.auditing.verdicts import Judge, beats_chance
 from fairscale_ray.errors import InputError, suggest
 from fairscale_ray.groups import attribute_name
+from fairscale_ray.tables import MOST_LABELS
 
 __all__ = ["Audit", "Scored", "audit_scores", "complete_settings"]
 

@@ -5,7 +5,6 @@ from typing import Literal
 
 ALL, MISSING, MACRO, MEAN, GAP = "all", "missing", "macro", "mean", "gap"
 ALPHA = 0.05
-MOST_LABELS = 200
 
 Basis = Literal["positive", "negative", "both", "called", "scored", "labelled"]
 

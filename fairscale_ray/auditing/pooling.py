@@ -4,13 +4,8 @@ import pandas as pd
 
 from fairscale_ray.errors import InputError, some, suggest
 from fairscale_ray.groups import name_words
-from fairscale_ray.tables import as_text
+from fairscale_ray.tables import SPLIT_SPELLINGS, as_text, split_names
 
-_SPLITS = {
-    "train": r"train(ing)?",
-    "validation": r"val|valid|validate|validation|dev|tune|tuning",
-    "test": r"test(ing)?|hold ?out|held ?out",
-}
 _FINDING_WORDS = {"finding", "pathology", "abnormality", "task"}
 _STACKED_WORDS = _FINDING_WORDS | {
     "findings",
@@ -43,23 +38,16 @@ _MOST_VALUES = 1000
 _FEWEST_KEYS = 5
 
 
-def split_names(cells: pd.Series) -> pd.Series:
-    """In lower case, with `Val`, `dev` and their kin as `validation`, and so on."""
-    codes, distinct = pd.factorize(cells, use_na_sentinel=False)
-    names = as_text(pd.Series(distinct)).str.casefold()
-    words = names.str.replace(r"[\s_-]+", " ", regex=True).str.replace(r" ?set$", "", regex=True)
-    for name, spellings in _SPLITS.items():
-        names = names.mask(words.str.fullmatch(spellings), name)
-    return names.take(codes).set_axis(cells.index).rename(cells.name)
-
-
 def split_column(table: pd.DataFrame) -> pd.Series | None:
     """The `split_names` of a column called `split`, or else of one that holds two of train, validation and test."""
     for name, cells in table.items():
         if str(name).strip().casefold() == "split":
             return split_names(cells)
     for _, cells in table.items():
-        if _has_few_values(cells) and len(set(split_names(cells.drop_duplicates())) & set(_SPLITS)) > 1:
+        if (
+            _has_few_values(cells)
+            and len(set(split_names(cells.drop_duplicates())) & set(SPLIT_SPELLINGS)) > 1
+        ):
             return split_names(cells)
     return None
 

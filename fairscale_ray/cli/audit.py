@@ -3,20 +3,16 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+
+from fairscale_ray.cli.options import Encoding, Stopping
 
 if TYPE_CHECKING:
     from fairscale_ray.auditing.result import Audit
 
 _MOST_ROWS = 12
-
-
-class Stopping(StrEnum):
-    FAIL = "fail"
-    INCONCLUSIVE = "inconclusive"
 
 
 def _option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
@@ -77,9 +73,7 @@ def audit(
         Literal["negative", "positive", "missing", "drop"],
         _option("Columns", None, "What a label of −1 becomes."),
     ] = "negative",
-    encoding: Annotated[
-        str, _option("Columns", "NAME", "The text encoding of the tables, such as cp1252.")
-    ] = "utf-8",
+    encoding: Encoding = "utf-8",
     threshold: Annotated[
         list[float] | None,
         _option("Threshold", "T", "A score at or above this is positive. One, or one per score."),

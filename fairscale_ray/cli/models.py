@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 import fairscale_ray
+from fairscale_ray.cli.options import Encoding
 
 ModelFolder = Annotated[str, typer.Argument(metavar="MODEL", help="models/<method>/seed-<n> of a run.")]
 Images = Annotated[
@@ -24,9 +25,10 @@ def predict(
         str | None, typer.Option(metavar="TYPE", help="bf16 or float32. Default: as trained.")
     ] = None,
     cluster: Annotated[bool, typer.Option("--cluster", help="Use the Ray cluster in RAY_ADDRESS.")] = False,
+    encoding: Encoding = "utf-8",
 ) -> None:
     """Score raw images with a saved model. Unreadable ones keep an empty row, and the exit code is then 2."""
-    scores = fairscale_ray.predict(model, images, out, tta, decisions, precision, cluster)
+    scores = fairscale_ray.predict(model, images, out, tta, decisions, precision, cluster, encoding=encoding)
     print(f"Wrote {len(scores):,} rows to {out}")
     if scores.attrs["unreadable"]:
         raise typer.Exit(2)
@@ -49,9 +51,28 @@ def explain(
     cases: Annotated[
         int, typer.Option(min=0, help="Single cases per group, written to patient-images/.")
     ] = 3,
+    patient: Annotated[
+        str | None, typer.Option(metavar="COL", help="The patient's id. Default: patient.")
+    ] = None,
+    one_row_per_patient: Annotated[
+        bool, typer.Option("--one-row-per-patient", help="In place of --patient, if none has two images.")
+    ] = False,
+    encoding: Encoding = "utf-8",
 ) -> None:
     """Draw Grad-CAM and integrated-gradients maps, averaged by group and for single cases."""
-    explanation = fairscale_ray.explain(model, images, out, compare or (), label, group, per_group, cases)
+    explanation = fairscale_ray.explain(
+        model,
+        images,
+        out,
+        compare or (),
+        label,
+        group,
+        per_group,
+        cases,
+        patient=patient,
+        one_row_per_patient=one_row_per_patient,
+        encoding=encoding,
+    )
     print(explanation.summary.dropna(axis=1, how="all").to_string(index=False, float_format="%.3f"))
     print(
         f"Report: {out.rstrip('/')}/explain.html. Pictures of single patients are apart, in patient-images/."

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import fairscale_ray
-from fairscale_ray.cli.audit import Stopping
+from fairscale_ray.cli.options import Encoding, Stopping
 
 if TYPE_CHECKING:
     from fairscale_ray.commands.run import RunResult
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 StudyFile = Annotated[str, typer.Argument(metavar="STUDY", help="A study file; `init` writes one.")]
 Out = Annotated[str, typer.Option(metavar="DIR", help="The output folder, on a disk or at s3://…")]
 Data = Annotated[str | None, typer.Option(metavar="DIR", help="The dataset's folder, in place of data.root.")]
+DataEncoding = Annotated[
+    str | None, typer.Option(metavar="NAME", help="In place of data.encoding, such as cp1252.")
+]
 Set = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting: train.epochs=5. Repeats."),
@@ -32,16 +35,19 @@ def init(
         typer.Option(metavar="NAME", help="A published protocol: paper1-xray, paper1-mri, paper2, paper3."),
     ] = None,
     out: Annotated[str, typer.Option(metavar="FILE", help="The study file to write.")] = "study.yaml",
+    encoding: Encoding = "utf-8",
 ) -> None:
     """Recognise a dataset and write a commented study file for it."""
-    made = fairscale_ray.init(data, recipe, out)
+    made = fairscale_ray.init(data, recipe, out, encoding)
     print(f"Found {made.images:,} images in the {made.format} layout.", *made.notes, sep="\n")
     print(f"Wrote {made.study}. Next: fairscale-ray inspect {out} --out results")
 
 
-def inspect(study: StudyFile, out: Out, data: Data = None, overrides: Set = None) -> None:
+def inspect(
+    study: StudyFile, out: Out, data: Data = None, overrides: Set = None, encoding: DataEncoding = None
+) -> None:
     """Report on the cohort before any training: counts, imbalance and groups too small for a verdict."""
-    found = fairscale_ray.inspect(study, out, data, overrides or ())
+    found = fairscale_ray.inspect(study, out, data, _settings(overrides, encoding))
     print(*found.cautions, f"Report: {found.report}", sep="\n")
 
 
@@ -50,6 +56,7 @@ def run(
     out: Out,
     data: Data = None,
     overrides: Set = None,
+    encoding: DataEncoding = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show trials, resources, disk and what is done.")
     ] = False,
@@ -64,7 +71,7 @@ def run(
     """Prepare, train methods × seeds, predict, audit and report. Run it again to resume or to add trials."""
     from fairscale_ray.study import load_study
 
-    loaded = load_study(study, data, overrides or ())
+    loaded = load_study(study, data, _settings(overrides, encoding))
     if fail_on and loaded.audit.margin is None:
         raise fairscale_ray.InputError(
             "--fail-on needs a verdict, and a verdict needs audit.margin in the study."
@@ -90,6 +97,10 @@ def ui(
     with fairscale_ray.ui(folder, port) as server:
         print(f"MLflow is at {server.url}. Ctrl-C stops it.", flush=True)
         server.process.wait()
+
+
+def _settings(overrides: list[str] | None, encoding: str | None) -> list[str]:
+    return [*(overrides or ()), *([f"data.encoding={encoding}"] if encoding else [])]
 
 
 def _conclude(result: "RunResult") -> None:

@@ -1,6 +1,6 @@
 """A dataset's folder to a cohort."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from fairscale_ray.cohort.manifest import AGE_YEARS, LISTED, Cohort, count
 from fairscale_ray.cohort.masks import find_masks
 from fairscale_ray.cohort.phantom import write_phantom
 from fairscale_ray.cohort.readers import READERS
-from fairscale_ray.cohort.readers.records import Records, ids
+from fairscale_ray.cohort.readers.records import Records
 from fairscale_ray.cohort.recoding import BUILT_IN, recode
 from fairscale_ray.cohort.rules import RECORD
 from fairscale_ray.cohort.settings import DataSettings
@@ -21,15 +21,20 @@ from fairscale_ray.errors import InputError, some, suggest
 from fairscale_ray.groups import assign_groups, attribute_name
 from fairscale_ray.imaging.files import VOLUME_SUFFIXES
 from fairscale_ray.storage import Place
-from fairscale_ray.tables import find_column, read_table
+from fairscale_ray.tables import as_ids, find_column, id_key
+
+Derivations = Mapping[str, Callable[[pd.DataFrame], pd.Series]]
 
 
 def build_cohort(
-    settings: DataSettings, cache: Place, keep_columns: Sequence[str] = (), external: bool = False
+    settings: DataSettings, cache: Place, extra: Derivations | None = None, external: bool = False
 ) -> Cohort:
-    """Read, apply the rules and split. Rows are sorted by `image`; an external cohort is all test."""
+    """Read, apply the rules and split. Rows are sorted by `image`; an external cohort is all test.
+
+    `extra` names further columns, each made from the dataset's own table.
+    """
     folder, records = _read(settings, cache)
-    rows = _rows(records, folder, settings, keep_columns)
+    rows = _rows(records, folder, settings, extra or {})
     masks = find_masks(records, rows["image"], folder, settings.masks, cache)
     if masks is not None:
         rows["mask"] = masks["mask"].astype(object)
@@ -58,7 +63,7 @@ def _read(settings: DataSettings, cache: Place) -> tuple[Folder, Records]:
     keys = [table.key for table in reader.TABLES]
     for key in settings.tables.keys() - keys:
         raise InputError(f"data.tables: {settings.format} has no table {key!r}. {suggest(key, keys)}")
-    folder = Folder(root, settings.tables)
+    folder = Folder(root, settings.tables, settings.encoding)
     records: Records = reader.read(folder, settings)
     if records.table.empty:
         raise InputError(f"The table in {root} lists no images. Add a row for each.")
@@ -88,9 +93,7 @@ def _column(table: pd.DataFrame, name: str, setting: str) -> pd.Series:
     return table[found]
 
 
-def _rows(
-    records: Records, folder: Folder, settings: DataSettings, keep_columns: Sequence[str]
-) -> pd.DataFrame:
+def _rows(records: Records, folder: Folder, settings: DataSettings, extra: Derivations) -> pd.DataFrame:
     rows = folder.locate(
         records.file, records.name_parts, folder.images(settings.images, settings.masks.folder)
     )
@@ -109,17 +112,16 @@ def _rows(
         rows[attribute_name(spec)] = assign_groups(records.table, spec)
     if AGE_YEARS not in rows and (years := rules.ages(records)).notna().any():
         rows[AGE_YEARS] = years
-    for name in keep_columns:
-        if name not in rows:
-            rows[name] = _column(records.table, name, "columns to keep")
+    for name, derive in extra.items():
+        rows[name] = derive(records.table)
     return rows.assign(**{RECORD: np.arange(len(rows))})
 
 
 def _split(cohort: Cohort, records: Records, folder: Folder, settings: DataSettings) -> np.ndarray:
     split = settings.split
     if split.test_patients:
-        listed = ids(read_table(folder.at(split.test_patients), ["patient"])["patient"]).dropna()
-        listed = records.patient[ids(records.patient).isin(listed)]
+        listed = id_key(as_ids(folder.read(folder.at(split.test_patients), ["patient"])["patient"])).dropna()
+        listed = records.patient[id_key(records.patient).isin(listed)]
         if listed.empty:
             raise InputError(
                 f"No patient in {split.test_patients} is in the dataset, whose ids look like "

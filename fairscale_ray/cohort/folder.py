@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from pyarrow import fs
 from fairscale_ray.errors import InputError, some
 from fairscale_ray.imaging.files import IMAGE_SUFFIXES
 from fairscale_ray.storage import Place
+from fairscale_ray.tables import UTF8, read_table
 
 _SUFFIX = "(?i)(?:" + "|".join(re.escape(suffix) for suffix in IMAGE_SUFFIXES) + ")$"
 _HIDDEN = r"(?:^|/)(?:\.|~\$|__MACOSX/)"
@@ -47,10 +48,13 @@ def _stamp(info: fs.FileInfo) -> str:
 
 
 class Folder:
-    def __init__(self, root: Place, tables: Mapping[str, str] | None = None) -> None:
+    def __init__(self, root: Place, tables: Mapping[str, str] | None = None, encoding: str = UTF8) -> None:
         if not root.is_dir():
             raise InputError(f"There is no folder at {root}. Check data.root or --data.")
-        self.root, self.tables = root, dict(tables or {})
+        self.root, self.tables, self.encoding = root, dict(tables or {}), encoding
+
+    def read(self, table: Place, expect: Sequence[str] = ()) -> pd.DataFrame:
+        return read_table(table, expect, self.encoding)
 
     def at(self, path: str) -> Place:
         """A path relative to this folder, an absolute one or a URI."""

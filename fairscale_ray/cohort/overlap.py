@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.special import bdtrc
 
 from fairscale_ray.cohort.manifest import Cohort
-from fairscale_ray.cohort.readers.records import ids
 from fairscale_ray.errors import InputError, some
+from fairscale_ray.tables import id_key
 
 # Formats whose patient ids come from one register.
 REGISTERS = {
@@ -60,7 +60,7 @@ def refuse_shared_patients(own: Cohort, external: Cohort, formats: tuple[str, st
 
 def _patients(cohort: Cohort, attributes: list[str]) -> pd.DataFrame:
     """Each patient's first stated groups, by id."""
-    return cohort.rows[attributes].groupby(ids(cohort.rows["patient"]).str.casefold()).first()
+    return cohort.rows[attributes].groupby(id_key(cohort.rows["patient"])).first()
 
 
 def _same_people(ours: pd.DataFrame, theirs: pd.DataFrame, most_chance: float) -> bool:

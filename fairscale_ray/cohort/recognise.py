@@ -7,12 +7,11 @@ import pandas as pd
 
 from fairscale_ray.cohort.folder import Folder, TableFile
 from fairscale_ray.cohort.readers import READERS
-from fairscale_ray.cohort.readers.records import as_findings
 from fairscale_ray.cohort.readers.table import MANIFEST
 from fairscale_ray.cohort.settings import OWN_COLUMNS
 from fairscale_ray.errors import InputError
 from fairscale_ray.imaging.files import is_volume
-from fairscale_ray.tables import find_column, read_table
+from fairscale_ray.tables import as_labels, find_column
 
 # For a download whose tables have not been fetched yet.
 _IMAGE_PATHS = {
@@ -52,7 +51,7 @@ def recognise(folder: Folder) -> Recognised:
 
 def guess_columns(folder: Folder) -> dict[str, Any]:
     """A first `data:` section for one's own manifest: any other column of 0s and 1s is a label."""
-    table = read_table(folder.require(MANIFEST))
+    table = folder.read(folder.require(MANIFEST))
     found = {
         name: column for name, others in _SYNONYMS.items() if (column := find_column(table, name, *others))
     }
@@ -72,7 +71,7 @@ def guess_columns(folder: Folder) -> dict[str, Any]:
 
 def _is_label(cells: pd.Series | pd.DataFrame) -> bool:
     try:
-        return isinstance(cells, pd.Series) and as_findings(cells).nunique() > 1
+        return isinstance(cells, pd.Series) and as_labels(cells).nunique() > 1
     except InputError:
         return False
 

@@ -9,15 +9,14 @@ from fairscale_ray.cohort.readers.records import Records
 from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.errors import InputError, suggest
 from fairscale_ray.groups import assign_groups, attribute_name, group_order, source_columns
-from fairscale_ray.tables import find_column
+from fairscale_ray.tables import find_column, settle_uncertain
 
 RECORD = "\0record"  # a working column: each row's position in the reader's records
 
 
 def finding(records: Records, name: str, settings: DataSettings) -> pd.Series:
     """One finding by the study's name for it, under the study's policy for uncertain labels."""
-    uncertain = {"negative": 0.0, "positive": 1.0}.get(settings.uncertain, np.nan)
-    return _stated(records, name, settings).replace(-1, uncertain).astype(np.float32)
+    return settle_uncertain(_stated(records, name, settings), settings.uncertain).astype(np.float32)
 
 
 def ages(records: Records) -> pd.Series:

@@ -10,6 +10,7 @@ from fairscale_ray.cohort.formats import DEFAULTS
 from fairscale_ray.cohort.phantom import PhantomSettings
 from fairscale_ray.groups import attribute_name
 from fairscale_ray.settings import Settings
+from fairscale_ray.tables import MOST_LABELS, UTF8, Uncertain
 
 Format = Literal["table", "nih", "mimic", "chexpert", "chexpert-plus", "adni", "phantom"]
 Split = Literal["train", "validation", "test"]
@@ -19,7 +20,6 @@ Names = Annotated[
 Side = Annotated[int, Field(ge=8, le=4096)]
 Hispanic = Literal["any-race", "other-races", "ignore"]
 OWN_COLUMNS = ("image", "path", "stamp", "patient", "split", "mask", "slot", "key")
-MOST_LABELS = 200
 
 
 class SplitSettings(Settings):
@@ -109,6 +109,8 @@ class DataSettings(Settings):
     """The folder below `root` to take images from, when it holds several copies."""
     tables: dict[str, str] = Field(default_factory=dict)
     """Tables with another name or place, relative to `root`: `{patients: ../iv/patients.csv}`."""
+    encoding: str = UTF8
+    """The text encoding of the tables, such as `cp1252`. `--encoding` sets it too."""
     columns: dict[str, str] = Field(default_factory=dict)
     """The study's name for a column, then the table's: `{path: File, patient: MRN, sex: Gender}`."""
     label_map: dict[str, str | None] = Field(default_factory=dict)
@@ -122,7 +124,7 @@ class DataSettings(Settings):
     Asian, who then need a stated non-Hispanic ethnicity."""
     frontal_only: bool = True
     """Exclude lateral and unknown views from MIMIC and CheXpert."""
-    uncertain: Literal["negative", "positive", "missing", "drop"] = "negative"
+    uncertain: Uncertain = "negative"
     """What an uncertain label (−1) becomes. `missing` leaves that label out; `drop` excludes the image."""
     age_range: tuple[float, float] = (0, 110)
     """When age is an attribute, images with an age outside this range are excluded."""

@@ -8,12 +8,7 @@ from fairscale_ray.cohort.manifest import SPLITS, THINNED, Cohort
 from fairscale_ray.cohort.settings import DataSettings, SplitSettings
 from fairscale_ray.errors import InputError, some, suggest
 from fairscale_ray.groups import group_order
-
-_SPELLINGS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "validate", "valid", "val", "dev", "tune"), "validation"),
-    **dict.fromkeys(("test", "testing", "holdout"), "test"),
-}
+from fairscale_ray.tables import split_names
 
 
 def fold_splits(cohort: Cohort, settings: DataSettings) -> list[np.ndarray]:
@@ -40,9 +35,9 @@ def split_patients(cohort: Cohort, settings: SplitSettings, tested: pd.Series | 
 
 def given_split(cohort: Cohort, given: pd.Series, settings: SplitSettings) -> np.ndarray:
     """A split that came with the data. If it has no validation patients, training gives some."""
-    rows, split = cohort.rows, given.str.lower().map(_SPELLINGS)
-    if split.isna().any():
-        odd = given[split.isna()].fillna("(blank)").unique()
+    rows, split = cohort.rows, split_names(given)
+    if not (known := split.isin(SPLITS)).all():
+        odd = given[~known].fillna("(blank)").unique()
         raise InputError(f"The split must be train, validation or test, not {some(odd)}. Correct those rows.")
     splits_of_patient = split.groupby(rows["patient"]).nunique()
     if len(shared := splits_of_patient.index[splits_of_patient > 1]):

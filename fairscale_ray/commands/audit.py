@@ -14,8 +14,8 @@ from fairscale_ray.auditing.settings import AuditSettings
 from fairscale_ray.auditing.thresholds import ThresholdRule, fit_threshold
 from fairscale_ray.errors import InputError, suggest
 from fairscale_ray.groups import attribute_name
-from fairscale_ray.ownership import Output
-from fairscale_ray.report.export import FINDINGS, write_tables
+from fairscale_ray.ownership import FINDINGS, Output
+from fairscale_ray.report.export import write_tables
 from fairscale_ray.small_cells import FEWEST_PATIENTS, Tally, enough
 from fairscale_ray.storage import Place
 from fairscale_ray.tables import UTF8, Source, Uncertain, id_key

@@ -13,10 +13,12 @@ from fairscale_ray.cohort.recognise import Recognised, guess_columns, recognise
 from fairscale_ray.errors import InputError
 from fairscale_ray.storage import Place
 from fairscale_ray.study import recipe_path
+from fairscale_ray.tables import UTF8
 
 _EXPLAINED = {
     "format": "The layout of root.",
     "root": "The dataset's folder. --data replaces it for one run.",
+    "encoding": "The text encoding of its tables.",
     "columns": "The study's name for a column, then the table's. These are guesses: check them.",
     "labels": "What to predict. The first is the label of the report's primary claim.",
     "attributes": "What to group by: a column, bands (age:40,60,80) or a crossing (sex*age).",
@@ -56,10 +58,13 @@ class Initialised:
 
 
 def init(
-    data: str | os.PathLike[str], recipe: str | None = None, out: str | os.PathLike[str] = "study.yaml"
+    data: str | os.PathLike[str],
+    recipe: str | None = None,
+    out: str | os.PathLike[str] = "study.yaml",
+    encoding: str = UTF8,
 ) -> Initialised:
     """Write a study file for the dataset in `data`: a sound default, or `recipe` pointed at it."""
-    target, folder = Place.of(out), Folder(Place.of(data))
+    target, folder = Place.of(out), Folder(Place.of(data), encoding=encoding)
     if target.exists():
         raise InputError(f"{target} already exists. Remove it, or name another file with --out.")
     template = recipe_path(recipe).read_text("utf-8") if recipe else None
@@ -80,6 +85,8 @@ def init(
 
 def _fresh(folder: Folder, found: Recognised) -> tuple[str, list[str]]:
     data: dict[str, Any] = {"format": found.format, "root": str(folder.root)}
+    if folder.encoding != UTF8:
+        data["encoding"] = folder.encoding
     notes = []
     if found.format == "table":
         data |= {"labels": [], "attributes": []} if found.missing else guess_columns(folder)
@@ -124,6 +131,8 @@ def _from_recipe(text: str, folder: Folder, found: Recognised) -> tuple[str, lis
             f"The recipe is for {format}, but the folder looks like {found.format}. Check its data section."
         )
     notes += [f"Set external.{name}.root, or remove that cohort." for name in recipe.get("external") or {}]
+    if folder.encoding != UTF8:
+        notes.append(f"Add `encoding: {folder.encoding}` under data.")
     if recipe["data"].get("masks"):
         notes.append("The recipe uses masks. Check that data.masks points at yours.")
     return text[: root.start_mark.index] + _inline(str(folder.root)) + text[root.end_mark.index :], notes

@@ -12,7 +12,7 @@ from fairscale_ray.cohort.build import build_cohort
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.cohort.splits import fold_splits
 from fairscale_ray.errors import some
-from fairscale_ray.ownership import Output
+from fairscale_ray.ownership import INSPECTION_TABLES, Output
 from fairscale_ray.report.inspection_figures import gallery_figure
 from fairscale_ray.report.page import write_report
 from fairscale_ray.report.section import Callout, Section
@@ -42,7 +42,7 @@ def inspect(
 ) -> Inspected:
     """Write `inspect.html` and its tables to `out`, and pictures of single patients to a folder apart."""
     study, folder = load_study(study, data, overrides), Output.folder(out, "study")
-    folder.reserve("inspect.html", *Inspection.files())
+    folder.reserve("inspect.html", *INSPECTION_TABLES)
     folder.claim("work")
     cohort = build_cohort(study.data, folder / "work" / "cohorts")
     splits = fold_splits(cohort, study.data)

@@ -7,8 +7,9 @@ import pandas as pd
 
 from fairscale_ray.errors import InputError, some
 from fairscale_ray.kernels import KINDS, Distortions
+from fairscale_ray.ownership import Output
 from fairscale_ray.storage import Place
-from fairscale_ray.tables import write_csv
+from fairscale_ray.tables import UTF8, write_csv
 from fairscale_ray.terminal import Terminal
 from fairscale_ray.training.card import ModelCard
 from fairscale_ray.training.model import Model
@@ -31,6 +32,7 @@ def predict(
     precision: str | None = None,
     cluster: bool = False,
     quiet: bool = False,
+    encoding: str = UTF8,
 ) -> pd.DataFrame:
     """`path` and a score per label, one row per image, in order.
 
@@ -38,9 +40,10 @@ def predict(
     scores; the result's `attrs["unreadable"]` gives each such path and the cause. `decisions` adds a 0/1
     column per label, by the model's thresholds. `cluster` uses the Ray cluster in RAY_ADDRESS.
     """
-    table = list_images(images)
+    table = list_images(images, encoding)
     if out and not isinstance(images, pd.DataFrame) and Place.of(out) == Place.of(images):
         raise InputError("--out would overwrite the table of images. Choose another name.")
+    file = Output.file(out, "predict") if out else None
     model = model if isinstance(model, Model) else Model.load(Place.of(model), best_device())
     card = model.card
     if tta and card.views is None:
@@ -70,8 +73,8 @@ def predict(
     if thresholds is not None:
         calls = np.where(np.isnan(scores + thresholds), np.nan, scores >= thresholds)
         result[[f"{label} decision" for label in card.labels]] = pd.DataFrame(calls).astype("Int8")
-    if out:
-        write_csv(result, Place.of(out))
+    if file:
+        write_csv(result, file)
     if unreadable := [(path, why) for path, why in zip(table["path"], problems, strict=True) if why]:
         terminal.say(
             f"{len(unreadable):,} image(s) have no score: {some(f'{p} ({why})' for p, why in unreadable)}"

@@ -17,10 +17,11 @@ from fairscale_ray import __version__
 from fairscale_ray.auditing.engine import complete_settings
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.errors import InputError, RunError
+from fairscale_ray.ownership import WORKING, Output
 from fairscale_ray.storage import Place
 from fairscale_ray.study import Overrides, Study, load_study
 from fairscale_ray.sweep.cohorts import read_cohorts
-from fairscale_ray.sweep.output import check_output, claim
+from fairscale_ray.sweep.output import check_output, claim, output_names
 from fairscale_ray.terminal import Terminal, chatter_to
 
 if TYPE_CHECKING:
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 PathLike = str | os.PathLike[str]
 StudySource = Study | Mapping[str, Any] | PathLike
-TRACKED_FILES = ("report.html", "metrics.csv", "gaps.csv", "comparisons.csv")
 
 
 @dataclass(frozen=True)
@@ -94,9 +94,10 @@ def run(
     `study` is a file or a mapping. `overrides` are dotted keys: `{"train.epochs": 5}` or `["train.epochs=5"]`.
     Finished results that other settings or data made are replaced only with `overwrite`.
     """
-    study, folder, terminal = load_study(study, data, overrides), Place.of(out), Terminal(quiet)
+    study, folder, terminal = load_study(study, data, overrides), Output.folder(out, "study"), Terminal(quiet)
     server = study.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")
     check_output(folder, server)
+    folder.reserve(*output_names(study, server))
     complete_settings(
         study.audit, study.data.labels, study.data.attributes, [arm.title for arm in study.methods]
     )
@@ -108,6 +109,7 @@ def run(
             from fairscale_ray.sweep.preview import preview
 
             return preview(sweep)
+        folder.claim(*(name for name in output_names(study, server) if name in WORKING))
         stack.enter_context(claim(folder))
         log = Path(str(folder), "ray.log") if folder.is_local else scratch / "ray.log"
         if not folder.is_local:
@@ -176,7 +178,5 @@ def _run(sweep: "Sweep", server: str | None, overwrite: bool) -> RunResult:
     )
     sweep.terminal.say("Logging to MLflow")
     failed = [entry for entry in entries if entry.title in sweep.failures and entry.arm.audited]
-    log.complete(
-        audited, failed, findings.audits, [out / name for name in TRACKED_FILES], study.tracking.models
-    )
+    log.complete(audited, failed, findings.audits, out / "report.html", study.tracking.models)
     return RunResult(str(out / "report.html"), findings.audits, findings.tables, sweep.failures)

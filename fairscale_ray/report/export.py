@@ -10,7 +10,6 @@ from fairscale_ray.storage import Place
 from fairscale_ray.tables import write_csv
 
 TABLES = ("metrics", "gaps", "comparisons")
-FINDINGS = ("report.html", *(f"{name}.{kind}" for name in TABLES for kind in ("csv", "tex")))
 _METRICS = ("auroc", "tpr", "fpr")
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -38,6 +37,10 @@ def write_tables(audits: Sequence[Audit], out: Place) -> None:
         keys = ["split"] * (len(audits) > 1) + ["method", "label", *keys]
         table = summaries.pivot(pd.concat(map(readable, audits)), keys, _METRICS, cell)
         (out / f"{name}.tex").write_text(_latex(table))
+
+
+def shared_table(audits: Sequence[Audit], name: str) -> pd.DataFrame:
+    return pd.concat([getattr(audit.shared, name) for audit in audits])
 
 
 def _latex(table: pd.DataFrame) -> str:

@@ -18,7 +18,7 @@ from fairscale_ray.shortcuts.explanation import (
     telling_rows,
 )
 from fairscale_ray.shortcuts.saliency import KINDS
-from fairscale_ray.small_cells import FEWEST_PATIENTS, enough
+from fairscale_ray.small_cells import FEWEST_PATIENTS, CountRule, enough
 from fairscale_ray.storage import Place
 from fairscale_ray.tables import write_csv
 from fairscale_ray.terminal import Terminal
@@ -74,10 +74,11 @@ def saliency_section(explanation: Explanation) -> Section:
         "Mean maps show where each network finds its evidence. A diagnosis network that looks where an attribute "
         f"network looks may be using that attribute. Groups of fewer than {FEWEST_PATIENTS} patients are not shown."
     ]
+    if shown.empty:
+        return Section("Where the networks look", blocks)
     if explanation.unreadable:
-        blocks.append(
-            f"{explanation.unreadable:,} of the drawn images could not be explained and are left out."
-        )
+        unreadable = CountRule(rounded=False).patients(explanation.unreadable)
+        blocks.append(f"{unreadable} of the drawn images could not be explained and are left out.")
     for kind, rows in shown.groupby("map", sort=False):
         grid: dict[str, dict[str, Panel]] = {}
         for model, group in zip(rows["model"], rows["group"], strict=True):
@@ -118,6 +119,7 @@ def write_cases(
             maps: dict[str, Panel] = {kind: (case.pixels, case.maps[kind]) for kind in KINDS}
             grids[case.row][f"{name} {case.score:.2f}"] = {"input": (case.pixels, None), **maps}
     names = [f"case-{number}.png" for number in range(1, len(rows) + 1)]
+    folder.remove()
     for name, grid in zip(names, grids, strict=True):
         with styled():
             _grid(grid).savefig(drawn := io.BytesIO(), format="png", dpi=130)
@@ -137,6 +139,7 @@ def write_explanation(
     table = sample_patients(table, per_group)
     with terminal.progress(f"Explaining {len(table):,} images", len(table) * len(models)) as update:
         explanation = explain_groups(models, table, label, update)
-    write_csv(explanation.summary, out / "saliency.csv")
+    shareable = enough(explanation.summary["patients"]) & ("patient" in table)
+    write_csv(explanation.summary[shareable], out / "saliency.csv")
     write_cases(models, table, explanation, label, count, out / "patient-images" / "saliency")
     return explanation

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from fairscale_ray.auditing.metrics import ALL, MACRO
+from fairscale_ray.auditing.metrics import ALL, GAP, MACRO
 from fairscale_ray.auditing.result import Audit, headline
 from fairscale_ray.report.section import Block, Callout, Cell, Details, Figure, Section, Table
 from fairscale_ray.report.style import panels, series, styled
-from fairscale_ray.report.summaries import where
+from fairscale_ray.report.summaries import change_cell, pivot, where
 from fairscale_ray.report.wording import fixed, interval
-from fairscale_ray.small_cells import FEWEST_PATIENTS
 from fairscale_ray.study import Study
 from fairscale_ray.sweep.results import Result
 from fairscale_ray.sweep.selection import usable_rule
@@ -22,7 +21,7 @@ RULES = {
     "smallest-gap": "the smallest primary gap among those not shown to lie more than {budget:g} below "
     "the best within-group AUROC",
 }
-COSTS = {"auroc": "AUROC", "tpr": "TPR", "fpr": "FPR", "ece": "calibration error"}
+COSTS = ("auroc", "tpr", "fpr", "ece")
 HEADINGS = {
     "auroc": "AUROC",
     "within-group-auroc": "within-group AUROC",
@@ -91,22 +90,13 @@ def _picks(study: Study, selection: pd.DataFrame) -> list[Callout]:
 
 
 def _costs(picked: str, label: str, audit: Audit) -> list[Table]:
-    changes = audit.comparisons
-    costs = changes[
-        (changes["method"] == picked) & (changes["label"] == label) & changes["metric"].isin(COSTS)
+    costs = where(audit.shared.comparisons, method=picked, label=label, attribute=audit.population.attributes)
+    wide = pivot(costs[costs["group"] != GAP], ["attribute", "group"], COSTS, change_cell)
+    return [
+        Table(
+            wide, f"What {picked} changes against {audit.settings.reference}: {label}, test patients.", keys=2
+        )
     ]
-    costs = costs[~costs["group"].isin(["gap", "all"]) & (costs["patients_used"] >= FEWEST_PATIENTS)]
-    if costs.empty:
-        return []
-    cells = [
-        estimate_cell(change, low, high, "+")
-        for change, low, high in costs[["change", "low", "high"]].to_numpy(float)
-    ]
-    wide = costs.assign(cell=cells).pivot_table(
-        "cell", ["attribute", "group"], "metric", aggfunc="first", sort=False
-    )
-    caption = f"What {picked} changes against {audit.settings.reference}: {label}, test patients."
-    return [Table(wide.rename(columns=COSTS).reset_index(), caption, keys=2)]
 
 
 @styled()
@@ -156,8 +146,10 @@ def outcome_table(audit: Audit) -> pd.DataFrame:
 
 def overall_auroc(audit: Audit) -> pd.DataFrame:
     labels = audit.population.labels
-    return where(audit.metrics, label=MACRO if len(labels) > 1 else labels[0], attribute=ALL, metric="auroc")
+    return where(
+        audit.shared.metrics, label=MACRO if len(labels) > 1 else labels[0], attribute=ALL, metric="auroc"
+    )
 
 
 def primary_gaps(audit: Audit) -> pd.DataFrame:
-    return where(audit.gaps, **audit.settings.primary.model_dump())
+    return where(audit.shared.gaps, **audit.settings.primary.model_dump())

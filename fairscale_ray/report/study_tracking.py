@@ -8,11 +8,13 @@ import pandas as pd
 from fairscale_ray.auditing.metrics import ALL, MEAN
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.errors import RunError
+from fairscale_ray.report.export import TABLES, shared_table
 from fairscale_ray.report.study_sweep import overall_auroc, primary_gaps
 from fairscale_ray.report.tracking import Tracker, metric_name
 from fairscale_ray.storage import Place
 from fairscale_ray.sweep.plan import Entry
 from fairscale_ray.sweep.results import Result, model_folder
+from fairscale_ray.tables import csv_text
 from fairscale_ray.training.loop import History
 
 LOGGED = ["auroc", "tpr", "fpr", "precision", "error_rate", "bce", "ece"]
@@ -41,7 +43,7 @@ class StudyLog:
         results: Sequence[Result],
         failed: Sequence[Entry],
         audits: Sequence[Audit],
-        files: Sequence[Place],
+        report: Place,
         models: bool,
     ) -> None:
         tracker = self.tracker
@@ -62,7 +64,8 @@ class StudyLog:
             ):
                 tracker.log_results(tracker.run([name]), values.get((name, MEAN), {}))
                 tracker.close(tracker.run([name]), failed=(name, MEAN) not in values)
-            tracker.log_files(tracker.run(), files)
+            files = {f"{name}.csv": csv_text(shared_table(audits, name)).encode() for name in TABLES}
+            tracker.log_files(tracker.run(), files | {report.name: report.read_bytes()})
             tracker.close(tracker.run(), failed=bool(failed))
 
 
@@ -80,7 +83,7 @@ def _values(audits: Sequence[Audit]) -> Mapping[tuple[str, str], dict[str, float
         metrics, gaps = audit.shared.metrics, audit.shared.gaps
         whole = metrics["attribute"] == ALL
         add(metrics[whole & metrics["metric"].isin(LOGGED)], "estimate", ["split", "label", "metric"])
-        by_group = metrics[~whole & metrics["metric"].isin(LOGGED_BY_GROUP) & metrics["estimate"].notna()]
+        by_group = metrics[~whole & metrics["metric"].isin(LOGGED_BY_GROUP)]
         add(by_group, "estimate", ["split", "label", "attribute", "group", "metric"])
         add(gaps[gaps["metric"].isin(LOGGED)], "gap", ["split", "label", "attribute", "metric"])
     add(primary_gaps(audits[0]), "gap", (), "primary_gap")

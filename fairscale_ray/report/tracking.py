@@ -159,10 +159,10 @@ class Tracker:
                 self.client.log_artifacts(run, str(save_mlflow_model(model, Path(folder))), "model")
             self.client.set_tag(run, "model", f"runs:/{run}/model")
 
-    def log_files(self, run: str, files: Sequence[Place]) -> None:
+    def log_files(self, run: str, files: Mapping[str, bytes]) -> None:
         with tempfile.TemporaryDirectory() as folder:
-            for file in files:
-                Path(folder, file.name).write_bytes(file.read_bytes())
+            for name, content in files.items():
+                Path(folder, name).write_bytes(content)
             self.client.log_artifacts(run, folder)
 
     def close(self, run: str, failed: bool = False) -> None:

@@ -41,7 +41,7 @@ def prevalence(cohort: Cohort, split: np.ndarray) -> pd.DataFrame:
 def age_by_label(cohort: Cohort, split: np.ndarray) -> pd.DataFrame:
     """The ages on each label's positive and negative images. Empty if the dataset has no ages."""
     rows, records = cohort.rows, []
-    for label in cohort.labels if AGE_YEARS in rows else ():
+    for label in cohort.labels if AGE_YEARS in rows and AGE_YEARS not in cohort.attributes else ():
         for value in (1, 0):
             chosen = rows.loc[(split != THINNED) & (rows[label] == value), ["patient", AGE_YEARS]].dropna()
             years = chosen[AGE_YEARS]

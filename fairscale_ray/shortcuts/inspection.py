@@ -1,7 +1,7 @@
 """Every analysis of a cohort that needs no training."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ import pandas as pd
 from fairscale_ray.cohort.manifest import Cohort, by_split
 from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.imaging.settings import Preprocessing
+from fairscale_ray.ownership import INSPECTION_TABLES
 from fairscale_ray.shortcuts import composition
 from fairscale_ray.shortcuts.class_images import ClassImages, class_images
 from fairscale_ray.shortcuts.dependence import dependence_tests
@@ -31,12 +32,8 @@ class Inspection:
     view: Preprocessing
     settings: InspectSettings
 
-    @staticmethod
-    def files() -> list[str]:
-        return [f"{field.name}.csv" for field in fields(Inspection) if field.type is pd.DataFrame]
-
     def write_tables(self, folder: Place) -> None:
-        for file in self.files():
+        for file in INSPECTION_TABLES:
             write_csv(getattr(self, file.removesuffix(".csv")), folder / file)
 
 

@@ -1,16 +1,16 @@
 """Reading a study's cohorts, and refusing those that it could not train on or audit. Needs no torch or Ray."""
 
 from dataclasses import replace
+from functools import partial
 
-from fairscale_ray.auditing.metrics import ALL, GAP, MACRO
-from fairscale_ray.auditing.population import MOST_GROUPS
+from fairscale_ray.auditing.case_mix import case_mix_name, case_mix_values
+from fairscale_ray.auditing.population import Population
 from fairscale_ray.cohort.build import build_cohort
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.cohort.overlap import refuse_shared_files, refuse_shared_patients
 from fairscale_ray.cohort.recoding import respell
 from fairscale_ray.cohort.splits import fold_splits
 from fairscale_ray.errors import InputError, some
-from fairscale_ray.groups import assign_groups, source_columns
 from fairscale_ray.storage import Place
 from fairscale_ray.study import Study
 
@@ -18,7 +18,7 @@ INTERNAL = ""  # the name of the study's own cohort among the external ones
 
 
 def read_cohorts(study: Study, work: Place) -> dict[str, Cohort]:
-    keep = [column for spec in study.audit.adjust_for for column in source_columns(spec)]
+    keep = {case_mix_name(spec): partial(case_mix_values, spec=spec) for spec in study.audit.adjust_for}
     own = build_cohort(study.data, work / "cohorts", keep)
     _refuse_what_the_audit_would(own, study)
     _refuse_constant_labels(own, study)
@@ -46,20 +46,7 @@ def _spelt_like(own: Cohort, external: Cohort) -> Cohort:
 
 
 def _refuse_what_the_audit_would(cohort: Cohort, study: Study) -> None:
-    if MACRO in cohort.labels or ALL in cohort.attributes:
-        raise InputError(
-            f"No label may be called {MACRO!r} and no attribute {ALL!r}. Rename it with `columns`."
-        )
-    columns = [cohort.rows[attribute] for attribute in cohort.attributes]
-    for column in (*columns, *(assign_groups(cohort.rows, spec) for spec in study.audit.adjust_for)):
-        groups = column.dropna().unique()
-        if len(groups) > MOST_GROUPS:
-            raise InputError(
-                f"{column.name!r} has {len(groups):,} groups ({some(groups, 3)}); the audit takes {MOST_GROUPS}. "
-                "Merge rare ones with `recode` or, for numbers, give bands, as in age:40,60,80."
-            )
-        if GAP in groups:
-            raise InputError(f"No group may be called {GAP!r}. Rename it in {column.name!r} with `recode`.")
+    Population.of(cohort.rows, cohort.labels, cohort.attributes, study.audit.adjust_for)
 
 
 def _refuse_constant_labels(cohort: Cohort, study: Study) -> None:

@@ -10,7 +10,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fairscale_ray.errors import InputError
+from fairscale_ray.ownership import FINDINGS, INSPECTION_TABLES
 from fairscale_ray.storage import Place
+from fairscale_ray.study import Study
 
 HEARTBEAT_SECONDS = 3.0
 
@@ -24,6 +26,30 @@ def check_output(out: Place, tracking_uri: str | None) -> None:
         raise InputError(
             f"{out} cannot hold MLflow's database. Set tracking.uri or MLFLOW_TRACKING_URI to a server."
         )
+
+
+def output_names(study: Study, tracking_uri: str | None) -> list[str]:
+    """The files and folders that a run may write."""
+    shortcuts = study.shortcuts
+    wanted = {
+        "searches.csv": any(arm.search for arm in study.methods),
+        "probes.csv": shortcuts.probe,
+        "attribute_networks.csv": shortcuts.networks,
+        "saliency.csv": shortcuts.saliency,
+        **dict.fromkeys(INSPECTION_TABLES, shortcuts.inspect),
+        **dict.fromkeys(("mlflow.db", "mlflow-artifacts"), not tracking_uri),
+    }
+    always = (
+        *FINDINGS,
+        "selection.csv",
+        "run.json",
+        "study.resolved.yaml",
+        "work",
+        "models",
+        "predictions",
+        "ray.log",
+    )
+    return [*always, *(name for name, is_wanted in wanted.items() if is_wanted)]
 
 
 def claim(out: Place) -> AbstractContextManager[None]:

@@ -55,7 +55,11 @@ def _contender(entries: Sequence[Entry], planner: Planner) -> Contender:
         scored = Scored(entry.arm.name, None, arrays["scores"][:, column], arrays["thresholds"][:, column])
         found = audit_scores(cohort, [label], [attribute], [scored], settings, "validation").gaps
         scores.append(arrays["scores"])
-        gaps.append(found["gap"][found["metric"] == settings.primary.metric].mean())
+        gaps.append(
+            found["gap"][
+                (found["metric"] == settings.primary.metric) & (found["attribute"] == attribute)
+            ].mean()
+        )
     return Contender(scores, gaps, bool(entries[0].candidate.needed_attributes))
 
 

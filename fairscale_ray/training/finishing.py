@@ -10,12 +10,14 @@ from fairscale_ray.feed.shards import Shards
 from fairscale_ray.kernels import KINDS, Distortions
 from fairscale_ray.methods.base import Method
 from fairscale_ray.rows import Rows
+from fairscale_ray.small_cells import enough
 from fairscale_ray.training.card import EVERYONE
 from fairscale_ray.training.model import CARD, WEIGHTS, Model
 from fairscale_ray.training.network import Network
 from fairscale_ray.training.probe import fit_probe
 from fairscale_ray.training.scoring import Scorer, activate, same_views
 from fairscale_ray.training.trial import Finish, Images
+from fairscale_ray.training.validation import scarcer_class
 
 
 def finish_arm(finish: Finish, trained: Model, scorer: Scorer, serve: Callable[[Shards], Shards]) -> None:
@@ -102,7 +104,10 @@ def _thresholds(
         rates = (positive & (scores >= fitted[EVERYONE])).sum(0) / np.maximum(positive.sum(0), 1)
         rules = [splitter.group_rule(rule, float(rate)) for rate in rates]
         groups = rows.cell_names(getattr(splitter, "attributes", ()))
-        fitted |= {group: fit(groups == group, rules) for group in sorted(set(groups) - {EVERYONE})}
+        for group in sorted(set(groups) - {EVERYONE}):
+            # A threshold from a few patients is noise, and is one patient's score. They get everyone's.
+            large = enough(scarcer_class(rows.take(groups == group)))
+            fitted[group] = np.where(large, fit(groups == group, rules), np.nan).tolist()
     return {
         group: [None if np.isnan(value) else value for value in values] for group, values in fitted.items()
     }

@@ -18,7 +18,7 @@ from fairscale_ray.imaging.files import IMAGE_SUFFIXES, UnreadableImage
 from fairscale_ray.imaging.load import load_views
 from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.storage import Place
-from fairscale_ray.tables import as_text, find_column, read_table
+from fairscale_ray.tables import UTF8, as_text, find_column, read_table
 from fairscale_ray.training.card import ModelCard
 from fairscale_ray.training.model import Model
 from fairscale_ray.training.network import Network
@@ -34,7 +34,7 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def list_images(source: ImageSource) -> pd.DataFrame:
+def list_images(source: ImageSource, encoding: str = UTF8) -> pd.DataFrame:
     """A table with `path` as the user knows it, and `file` and `mask_file` resolved."""
     where = Place.of("." if isinstance(source, pd.DataFrame) else source)
     if isinstance(source, pd.DataFrame):
@@ -51,7 +51,7 @@ def list_images(source: ImageSource) -> pd.DataFrame:
     elif where.name.lower().endswith(IMAGE_SUFFIXES) or _is_dicom(where):
         table, root = pd.DataFrame({"path": [where.name]}), where.parent
     else:
-        table, root = read_table(where, ["path"]), where.parent
+        table, root = read_table(where, ["path"], encoding), where.parent
     if table.empty:
         raise InputError(f"Found no images in {where}. They end in {some(IMAGE_SUFFIXES, 9)}.")
 

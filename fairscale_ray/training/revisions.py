@@ -8,7 +8,7 @@ import numpy as np
 from fairscale_ray.methods.corrections import interact
 from fairscale_ray.methods.recipe import Part
 from fairscale_ray.rows import Rows
-from fairscale_ray.small_cells import FEWEST_PATIENTS
+from fairscale_ray.small_cells import FEWEST_PATIENTS, enough
 from fairscale_ray.training.routes import routing_attributes, split_by_route
 from fairscale_ray.training.settings import TrainSettings
 from fairscale_ray.training.validation import each_group, scarcer_class
@@ -28,6 +28,15 @@ def revisions(
     return found
 
 
+def threshold_revisions(parts: Sequence[Part], validation: Rows) -> dict[str, str]:
+    for part in parts:
+        if part.build().overrides("group_rule"):
+            groups = validation.cell_names(part.settings.get("attributes", ()))
+            if any(_too_few(scarcer_class(validation.take(groups == name))) for name in set(groups) - {""}):
+                return {"groups with thresholds": f"{FEWEST_PATIENTS} patients or more"}
+    return {}
+
+
 def _drops_an_auroc(rows: Rows, monitor: str, attribute: str) -> bool:
     if monitor == "loss":
         return False
@@ -38,4 +47,4 @@ def _drops_an_auroc(rows: Rows, monitor: str, attribute: str) -> bool:
 
 def _too_few(patients: np.ndarray | int) -> bool:
     """With no patients at all, a measure was always undefined."""
-    return bool(np.any((patients > 0) & (patients < FEWEST_PATIENTS)))
+    return bool(np.any((patients > 0) & ~enough(np.asarray(patients))))

@@ -13,7 +13,7 @@ from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.methods.recipe import Part
 from fairscale_ray.rows import Rows
 from fairscale_ray.storage import Place, fingerprint
-from fairscale_ray.training.revisions import revisions
+from fairscale_ray.training.revisions import revisions, threshold_revisions
 from fairscale_ray.training.settings import ModelSettings, TrainSettings
 
 FORMAT_VERSION = 1
@@ -116,6 +116,7 @@ class Finish:
             "groups": [
                 part.rows.digest(list(self.attributes)) for part in (self.trial.train, self.trial.validation)
             ],
+            **threshold_revisions((*self.trial.parts, *self.parts), self.trial.validation.rows),
         }
 
     @cached_property

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fairscale_ray.rows import Rows
-from fairscale_ray.small_cells import FEWEST_PATIENTS
+from fairscale_ray.small_cells import enough
 
 
 def _share_below(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -44,7 +44,7 @@ def _mean(values: np.ndarray, weights: np.ndarray | float = 1.0, axis: int = 0) 
 def _aurocs(rows: Rows, scores: np.ndarray) -> np.ndarray:
     """Per label; NaN where too few patients are positive or negative."""
     values = np.array(list(map(auroc, rows.labels.T, scores.T)))
-    return np.where(scarcer_class(rows) >= FEWEST_PATIENTS, values, np.nan)
+    return np.where(enough(scarcer_class(rows)), values, np.nan)
 
 
 def ranking_measures(rows: Rows, scores: np.ndarray, attribute: str) -> dict[str, float]:
@@ -67,7 +67,7 @@ def within_group_influence(rows: Rows, scores: np.ndarray, attribute: str) -> np
     Its sum of squares is the variance. The difference of two models' gives the variance of their difference.
     """
     groups = list(each_group(rows, attribute))
-    sizes = np.array([len(group) * (scarcer_class(rows.take(group)) >= FEWEST_PATIENTS) for group in groups])
+    sizes = np.array([len(group) * enough(scarcer_class(rows.take(group))) for group in groups])
     influence = np.zeros(len(rows))
     for group, label in zip(*np.nonzero(sizes), strict=True):
         weight = sizes[group, label] / sizes[:, label].sum() / sizes.any(0).sum()

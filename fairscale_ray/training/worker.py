@@ -12,7 +12,7 @@ from fairscale_ray import __version__
 from fairscale_ray.errors import RunError
 from fairscale_ray.feed.pipeline import pipeline
 from fairscale_ray.feed.shards import Shards
-from fairscale_ray.small_cells import FEWEST_PATIENTS
+from fairscale_ray.small_cells import enough
 from fairscale_ray.training.backbones import build_backbone, build_network
 from fairscale_ray.training.card import ModelCard
 from fairscale_ray.training.finishing import finish_arm
@@ -92,7 +92,7 @@ def _train(trial: Trial, team: Team, shards: Shards, report: Callable[[dict[str,
             place(network, team.device),
             [part.build() for part in trial.parts],
             own_train,
-            own_validation if own_validation.count_patients() >= FEWEST_PATIENTS else validation,
+            own_validation if enough(own_validation.count_patients()) else validation,
             shards,
             _scorer(trial, team, card),
             trial.settings,
@@ -114,7 +114,7 @@ def _train(trial: Trial, team: Team, shards: Shards, report: Callable[[dict[str,
 def _shareable(history: History, loop: Loop) -> History:
     """A history goes into the report and MLflow, so a loss that rests on too few patients is left out."""
     sources = {"train-loss": loop.train, "loss": loop.validation}
-    hidden = {name: np.nan for name, rows in sources.items() if rows.count_patients() < FEWEST_PATIENTS}
+    hidden = {name: np.nan for name, rows in sources.items() if not enough(rows.count_patients())}
     return [epoch | hidden for epoch in history]
 
 

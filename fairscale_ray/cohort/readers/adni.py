@@ -8,7 +8,7 @@ from fairscale_ray.cohort.readers.demographics import ADNI_RACE, SEX
 from fairscale_ray.cohort.readers.records import CSV, Records, column, ids, lookup, translate, wants
 from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.errors import InputError
-from fairscale_ray.tables import as_numbers, find_column, read_table
+from fairscale_ray.tables import as_numbers, find_column
 
 _DATED = r"_\d{1,2}_\d{2}_\d{4}"
 COLLECTION = TableFile(
@@ -38,7 +38,7 @@ DIAGNOSES = {
 
 def read(folder: Folder, settings: DataSettings) -> Records:
     source = folder.require(COLLECTION)
-    table = read_table(source)
+    table = folder.read(source)
     number = ids(column(table, source.name, "Image Data ID", "Image ID").str.removeprefix("I"))
     patient = column(table, source.name, "Subject", "Subject ID")
     table["sex"] = translate(column(table, source.name, "Sex"), "sex", SEX, settings)
@@ -47,7 +47,7 @@ def read(folder: Folder, settings: DataSettings) -> Records:
         column(table, source.name, "Group", "Research Group"), "diagnosis", DIAGNOSES, settings
     )
     if merged := (folder.require if wants(settings, "race") else folder.find)(MERGE):
-        people = read_table(merged, ["PTID", "PTRACCAT"])
+        people = folder.read(merged, ["PTID", "PTRACCAT"])
         race = translate(
             people["PTRACCAT"].str.replace(r".*\|.*", "6", regex=True), "race", ADNI_RACE, settings
         )

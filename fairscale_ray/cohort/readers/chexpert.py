@@ -7,7 +7,7 @@ from fairscale_ray.cohort.formats import CHEXPERT_FINDINGS
 from fairscale_ray.cohort.readers.demographics import SEX, chexpert_race
 from fairscale_ray.cohort.readers.records import CSV, Records, lookup, mentioned, translate, wants
 from fairscale_ray.cohort.settings import DataSettings
-from fairscale_ray.tables import find_column, read_table
+from fairscale_ray.tables import find_column
 
 _SOURCE = "Stanford AIMI (https://aimi.stanford.edu)"
 TRAIN = TableFile("train", "train.csv", f"train{CSV}", f"the CheXpert download at {_SOURCE}")
@@ -28,14 +28,14 @@ def read(folder: Folder, settings: DataSettings) -> Records:
         "test": (folder.require if settings.split.official else folder.find)(VALID),
     }
     columns = ["Path", "Sex", "Age", "Frontal/Lateral", "No Finding"]
-    parts = [read_table(source, columns).assign(split=split) for split, source in sources.items() if source]
+    parts = [folder.read(source, columns).assign(split=split) for split, source in sources.items() if source]
     table = pd.concat(parts, ignore_index=True).rename(columns={"Sex": "sex", "Age": "age"})
     table["sex"] = translate(table["sex"], "sex", SEX, settings)
     if view := find_column(table, "AP/PA"):
         table["view"] = table[view]
     patient, study = patient_and_study(table["Path"])
     if source := (folder.require if wants(settings, "race") else folder.find)(DEMOGRAPHICS):
-        people = read_table(source, ["PATIENT", "PRIMARY_RACE", "ETHNICITY"])
+        people = folder.read(source, ["PATIENT", "PRIMARY_RACE", "ETHNICITY"])
         races = chexpert_race(people["PRIMARY_RACE"], people["ETHNICITY"], settings)
         table = table.join(lookup(patient, races, people["PATIENT"], source.name))
     lateral = table["Frontal/Lateral"].str.lower() != "frontal"

@@ -11,7 +11,7 @@ from fairscale_ray.cohort.readers.demographics import SEX, chexpert_race
 from fairscale_ray.cohort.readers.records import CSV, Records, column, lookup, mentioned, translate
 from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.errors import InputError
-from fairscale_ray.tables import find_column, read_table
+from fairscale_ray.tables import find_column
 
 _SOURCE = "the CheXpert Plus download at Stanford AIMI (https://aimi.stanford.edu)"
 REPORTS = TableFile("reports", "df_chexpert_plus_240401.csv", f"df_chexpert_plus[^/]*{CSV}", _SOURCE)
@@ -21,7 +21,7 @@ TABLES = (REPORTS, LABELS)
 
 def read(folder: Folder, settings: DataSettings) -> Records:
     columns = ["path_to_image", "frontal_lateral", "age", "sex", "race", "ethnicity"]
-    table = read_table(folder.require(REPORTS), columns)
+    table = folder.read(folder.require(REPORTS), columns)
     table["sex"] = translate(table["sex"], "sex", SEX, settings)
     table[["race", "ethnicity"]] = chexpert_race(table["race"], table["ethnicity"], settings)
     if view := find_column(table, "ap_pa"):

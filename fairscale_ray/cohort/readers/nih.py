@@ -6,10 +6,10 @@ import pandas as pd
 from fairscale_ray.cohort.folder import Folder, TableFile, last_parts
 from fairscale_ray.cohort.formats import NIH_FINDINGS
 from fairscale_ray.cohort.readers.demographics import SEX
-from fairscale_ray.cohort.readers.records import CSV, Records, as_findings, column, ids, translate
+from fairscale_ray.cohort.readers.records import CSV, Records, column, ids, translate
 from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.errors import InputError, some
-from fairscale_ray.tables import as_numbers, as_text, find_column, read_table
+from fairscale_ray.tables import as_labels, as_numbers, as_text, find_column
 
 _SOURCE = "https://nihcc.app.box.com/v/ChestXray-NIHCC"
 ENTRIES = TableFile(
@@ -21,7 +21,7 @@ TABLES = (ENTRIES, TEST_LIST)
 
 def read(folder: Folder, settings: DataSettings) -> Records:
     source = folder.require(ENTRIES)
-    table = read_table(source, ["Image Index", "Finding Labels", "Patient ID"])
+    table = folder.read(source, ["Image Index", "Finding Labels", "Patient ID"])
     table["sex"] = translate(
         column(table, source.name, "Patient Gender", "Patient Sex"), "sex", SEX, settings
     )
@@ -41,7 +41,7 @@ def read(folder: Folder, settings: DataSettings) -> Records:
                 find_column(table, settings.columns.get(name, own_name)),
             )
             if listed and found:
-                findings[listed] = as_findings(table[found])
+                findings[listed] = as_labels(table[found])
     return Records(
         table,
         "images/" + names,

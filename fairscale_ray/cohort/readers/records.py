@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
 import pandas as pd
 
 from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.errors import InputError, some
 from fairscale_ray.groups import source_columns
-from fairscale_ray.tables import as_labels, as_text, find_column
+from fairscale_ray.tables import as_ids, as_labels, find_column, unpadded
 
 CSV = r"\.(?:csv|csv\.gz|tsv|xlsx|parquet)"
 
@@ -49,22 +48,13 @@ def column(table: pd.DataFrame, source: str, *names: str) -> pd.Series:
 
 def ids(cells: pd.Series) -> pd.Series:
     """Numeric ids, alike whether zero-padded or saved as floats."""
-    return as_text(cells).str.replace(r"^0*(\d+?)(?:\.0+)?$", r"\1", regex=True)
-
-
-def as_findings(cells: pd.Series) -> pd.Series:
-    """As `as_labels`, and −1 for uncertain."""
-    text = as_text(cells)
-    uncertain = text.str.fullmatch(r"[-−]1(?:[.,]0*)?")
-    return as_labels(text.mask(uncertain)).mask(uncertain, -1).astype(np.float32)
+    return unpadded(as_ids(cells))
 
 
 def mentioned(table: pd.DataFrame, findings: Sequence[str]) -> pd.DataFrame:
     """The CheXpert labeller's columns, where a blank means that the report does not mention the finding."""
     columns = {name: find_column(table, name) for name in findings}
-    return pd.DataFrame(
-        {name: as_findings(table[found]).fillna(0) for name, found in columns.items() if found}
-    )
+    return pd.DataFrame({name: as_labels(table[found]).fillna(0) for name, found in columns.items() if found})
 
 
 def lookup(keys: pd.Series, table: pd.DataFrame, table_keys: pd.Series, source: str) -> pd.DataFrame:

@@ -3,10 +3,10 @@
 import pandas as pd
 
 from fairscale_ray.cohort.folder import Folder, TableFile
-from fairscale_ray.cohort.readers.records import CSV, Records, as_findings, ids
+from fairscale_ray.cohort.readers.records import CSV, Records
 from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.errors import InputError, suggest
-from fairscale_ray.tables import as_text, find_column, read_table
+from fairscale_ray.tables import as_labels, as_patients, as_text, find_column
 
 MANIFEST = TableFile(
     "manifest",
@@ -19,7 +19,7 @@ TABLES = (MANIFEST,)
 
 def read(folder: Folder, settings: DataSettings) -> Records:
     source = folder.require(MANIFEST)
-    table = read_table(source)
+    table = folder.read(source)
 
     def optional(name: str) -> pd.Series | None:
         found = find_column(table, settings.columns.get(name, name))
@@ -37,7 +37,7 @@ def read(folder: Folder, settings: DataSettings) -> Records:
     split, mask = (
         required(name) if name in settings.columns else optional(name) for name in ("split", "mask")
     )
-    file, patient = as_text(required("path")), _patients(required("patient"))
+    file, patient = as_text(required("path")), as_patients(required("patient"))
     names = [
         settings.label_map.get(name, name)
         for name in (*settings.labels, *settings.only_findings, *settings.cap)
@@ -46,22 +46,8 @@ def read(folder: Folder, settings: DataSettings) -> Records:
         table,
         file,
         patient,
-        pd.DataFrame({name: as_findings(required(name)) for name in names if name}, index=table.index),
+        pd.DataFrame({name: as_labels(required(name)) for name in names if name}, index=table.index),
         name_parts=0,
         split=None if split is None or split.isna().all() else as_text(split),
         mask=None if mask is None or mask.isna().all() else as_text(mask),
     )
-
-
-def _patients(cells: pd.Series) -> pd.Series:
-    """One patient under two spellings could land in two splits."""
-    patients = as_text(cells)
-    distinct = patients.dropna().drop_duplicates()
-    plain = ids(distinct).str.casefold()
-    if plain.duplicated().any():
-        alike = distinct[plain == plain[plain.duplicated()].iloc[0]]
-        raise InputError(
-            f"The patient ids {' and '.join(map(repr, alike))} differ only in spelling. "
-            "Write them alike if they are one patient, and clearly apart if not."
-        )
-    return patients
