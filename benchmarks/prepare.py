@@ -25,7 +25,7 @@ from tests import layouts
 FILES = 8
 ROUNDS = 5
 MIMIC_IMAGES = 377_110
-# Entropy decoding cannot be scaled down, so a JPEG's size in bytes decides the ratio. MIMIC's quality is 95.
+# Both sides decode a JPEG in full, and its size in bytes decides how long that takes. MIMIC's quality is 95.
 CASES = (
     ("2,500 × 3,000 JPEGs of quality 95", (2500, 3000), "jpg", {"quality": 95}),
     ("2,500 × 3,000 JPEGs of quality 75", (2500, 3000), "jpg", {"quality": 75}),

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from fairscale_ray.errors import InputError
-from fairscale_ray.imaging.masks import pack_runs
+from fairscale_ray.imaging.masks import TRIMMED, pack_runs
 from fairscale_ray.storage import Place, fingerprint
 
 _VERSION = 1
@@ -25,20 +25,25 @@ def index_chexmask(source: Place, cache: Place) -> pd.DataFrame:
         )
     stamp = fingerprint(_VERSION, source.name, source.info().size, source.info().mtime_ns)
     folder = cache / f"chexmask-{stamp}"
-    if not (folder / "index.parquet").exists():
-        try:
-            (folder / "index.parquet").write_bytes(_pack(source, folder).to_parquet())
-        except (pa.ArrowException, ValueError, OSError) as error:
-            raise InputError(f"Cannot read {source.name} as a CheXmask table: {str(error)[:200]}") from None
+    try:
+        id_column = _id_column(source)
+        if not (folder / "index.parquet").exists():
+            (folder / "index.parquet").write_bytes(_pack(source, id_column, folder).to_parquet())
+    except (pa.ArrowException, ValueError, OSError) as error:
+        raise InputError(f"Cannot read {source.name} as a CheXmask table: {str(error)[:200]}") from None
     index = pd.read_parquet(io.BytesIO((folder / "index.parquet").read_bytes()))
-    return index.assign(mask=f"{folder}/" + index["mask"].astype("str"), stamp=stamp)
+    framing = TRIMMED if id_column == "dicom_id" else ""  # only MIMIC's images were trimmed
+    return index.assign(mask=f"{folder}/" + index["mask"].astype("str") + framing, stamp=stamp)
 
 
-def _pack(source: Place, folder: Place) -> pd.DataFrame:
+def _id_column(source: Place) -> str:
     with io.TextIOWrapper(source.filesystem.open_input_stream(source.path), "utf-8-sig") as text:
-        header = next(csv.reader(text), [])
-    names = [name for name in ("Image Index", "Path", "dicom_id") if name in header] or header[:1]
-    columns = [*names[:1], *_COLUMNS]
+        header = next(csv.reader(text), None) or [""]
+    return next((name for name in ("Image Index", "Path", "dicom_id") if name in header), header[0])
+
+
+def _pack(source: Place, id_column: str, folder: Place) -> pd.DataFrame:
+    columns = [id_column, *_COLUMNS]
     batches = pyarrow.csv.open_csv(
         source.filesystem.open_input_stream(source.path),
         pyarrow.csv.ReadOptions(block_size=_BLOCK_BYTES),

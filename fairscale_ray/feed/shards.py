@@ -17,6 +17,9 @@ from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.storage import Place, fingerprint
 
 FORMAT_VERSION = 1
+# Raise it when some file would decode to other pixels. Shards are then rebuilt in place, and since trials are
+# named by the pixels themselves, only those whose pixels changed are trained again.
+DECODER_VERSION = 2
 
 
 class ShardJob(NamedTuple):
@@ -36,10 +39,12 @@ def rows_per_shard(shape: Sequence[int]) -> int:
 
 
 def read_receipt(shard: Place) -> dict[str, Any] | None:
+    """None if the shard is unfinished, or another decoder made it."""
     try:
-        return Place(f"{shard}.json").read_json()
+        receipt = Place(f"{shard}.json").read_json()
     except (FileNotFoundError, ValueError):
         return None
+    return receipt if receipt.get("decoder") == DECODER_VERSION else None
 
 
 def write_shard(shard: Place, pixels: np.ndarray, unreadable: dict[int, str]) -> None:
@@ -53,7 +58,7 @@ def write_shard(shard: Place, pixels: np.ndarray, unreadable: dict[int, str]) ->
     data = memoryview(sink.getvalue())
     shard.write_bytes(data)
     receipt = {"crc32": zlib.crc32(data), "pixels": hashlib.sha256(pixels.data).hexdigest()[:16]}
-    Place(f"{shard}.json").write_json({**receipt, "unreadable": unreadable})
+    Place(f"{shard}.json").write_json({**receipt, "decoder": DECODER_VERSION, "unreadable": unreadable})
 
 
 def _decode(job: ShardJob, row: int, views: Sequence[Preprocessing]) -> list[np.ndarray] | str:

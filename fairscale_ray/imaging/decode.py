@@ -7,22 +7,22 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from fairscale_ray.imaging.files import MOST_PIXELS, UnreadableImage, refuse_absurd
+from fairscale_ray.imaging.files import MOST_PIXELS, UnreadableImage, is_dicom, refuse_absurd
+from fairscale_ray.imaging.levels import count_levels, extremes, to_shades, white_level
+
+PNG_DEPTH_AT = 24  # the byte of the header that holds the bits per sample
 
 
-def decode(data: bytes, at_least: int | None = None) -> np.ndarray:
-    """A JPEG comes at the smallest of the scales 1/8, 1/4, 1/2 and 1 that leaves `at_least` px a side."""
-    if data[128:132] == b"DICM":
+def decode(data: bytes) -> np.ndarray:
+    """At full size. A JPEG's reduced scales are quicker, but would score unlike its lossless copy."""
+    if is_dicom(data):
         from fairscale_ray.imaging.dicom import decode_dicom
 
         return decode_dicom(data)
     picture = open_picture(data)
-    if at_least:
-        picture.draft("L", (at_least, at_least))
+    if picture.format == "PNG" and data[PNG_DEPTH_AT] == 16:
+        return _decode_deep_png(data)
     ImageOps.exif_transpose(picture, in_place=True)
-    if picture.mode.startswith("I"):
-        pixels = np.asarray(picture)
-        return cv2.convertScaleAbs(pixels, alpha=255 / white_level(int(pixels.max())))
     return np.asarray(picture if picture.mode == "L" else picture.convert("L"))
 
 
@@ -41,7 +41,11 @@ def open_picture(data: bytes) -> Image.Image:
     return picture
 
 
-def white_level(brightest: int) -> int:
-    """16-bit files often hold a detector's 10, 12 or 14 bits, which would come out nearly black."""
-    bits = max(8, brightest.bit_length())
-    return 2 ** (bits + bits % 2) - 1
+def _decode_deep_png(data: bytes) -> np.ndarray:
+    """Through OpenCV, because Pillow drops the low byte of 16-bit colour."""
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH)
+    if pixels is None:
+        raise UnreadableImage("this PNG file is damaged or cut short")
+    levels, counts = count_levels(pixels)
+    shades = to_shades(levels / white_level(extremes(levels, counts)[1]), counts)
+    return shades[np.asarray(pixels, np.uint16)]

@@ -20,6 +20,11 @@ def is_volume(path: str) -> bool:
     return path.lower().endswith(VOLUME_SUFFIXES)
 
 
+def is_dicom(start: bytes) -> bool:
+    """By a file's first 132 bytes. Without the preamble, it opens with an element of group 2 or 8."""
+    return start[128:132] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00")
+
+
 def read_file(path: str) -> bytes:
     place = Place.of(path)
     try:

@@ -27,13 +27,10 @@ def load_views(path: str, mask: str | None, views: Sequence[Preprocessing]) -> l
             "Lung masking and cropping need a mask for each image: set data.masks or a mask column."
         )
     with _reading():
-        data = read_file(path)
-        pictures = {side: decode(data, side) for side in {_decoded_side(view) for view in views}}
-    masks: dict[int, np.ndarray] = {}
+        pixels = decode(read_file(path))
     with _reading("its mask: "):
-        for side in {_decoded_side(view) for view in views if view.needs_mask}:
-            masks[side] = read_mask(str(mask), pictures[side].shape)
-    return [preprocess(pictures[_decoded_side(view)], masks.get(_decoded_side(view)), view) for view in views]
+        lungs = read_mask(str(mask), pixels) if any(view.needs_mask for view in views) else None
+    return [preprocess(pixels, lungs, view) for view in views]
 
 
 def preprocess(pixels: np.ndarray, mask: np.ndarray | None, view: Preprocessing) -> np.ndarray:
@@ -68,7 +65,7 @@ def load_view_mask(path: str, mask: str, view: Preprocessing) -> np.ndarray:
     if view.volumetric:
         return load_mask(mask, view.shape)
     with _reading():
-        lungs = read_mask(mask, decode(read_file(path), _decoded_side(view)).shape)
+        lungs = read_mask(mask, decode(read_file(path)))
     if view.lungs == "crop":
         lungs = crop_to_mask(lungs, lungs, view.crop_margin)
     return resize_mask(lungs, view.shape).astype(bool)
@@ -80,11 +77,6 @@ def _resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         pixels = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     shrinking = pixels.shape[0] >= shape[0] and pixels.shape[1] >= shape[1]
     return cv2.resize(pixels, shape[::-1], interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
-
-
-def _decoded_side(view: Preprocessing) -> int:
-    """A third to spare leaves a lung crop its detail, so that all views of one size share a decoding."""
-    return max(view.shape) * 4 // 3
 
 
 def _load_volume(path: str, mask: str | None, views: Sequence[Preprocessing]) -> list[np.ndarray]:

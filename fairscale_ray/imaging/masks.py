@@ -11,7 +11,8 @@ from fairscale_ray.imaging.files import MOST_PIXELS, UnreadableImage, read_file,
 from fairscale_ray.storage import Place
 
 MARGIN_SIDE = 1024  # margins are given in pixels of an image of this size
-_PACKED = re.compile(r"(.+\.runs)#(\d+),(\d+),(\d+)")
+TRIMMED = ",trimmed"  # ends a reference to a mask that was drawn on the image less its black border
+_PACKED = re.compile(rf"(.+\.runs)#(\d+),(\d+),(\d+)({TRIMMED})?")
 
 
 def pack_runs(height: str, width: str, runs: str, offset: int) -> tuple[bytes, str]:
@@ -32,23 +33,37 @@ def decode_runs(runs: np.ndarray, height: int, width: int) -> np.ndarray:
     return pixels.reshape(height, width)
 
 
-def read_mask(reference: str, image_shape: tuple[int, ...] | None = None) -> np.ndarray:
-    """A 0/1 mask that spans the whole image, at the size it was stored in."""
+def read_mask(reference: str, image: np.ndarray | None = None) -> np.ndarray:
+    """A 0/1 mask that spans the whole image, though not always at its size."""
     packed = _PACKED.fullmatch(reference)
     if not packed:
         picture = open_picture(read_file(reference))
         pixels = np.asarray(picture if len(picture.getbands()) == 1 else picture.convert("L"))
         return (pixels > (127 if picture.format == "JPEG" else 0)).astype(np.uint8)
-    offset, length, text_length = (int(number) for number in packed.groups()[1:])
+    offset, length, text_length = (int(number) for number in packed.group(2, 3, 4))
     with Place.of(packed[1]).open() as file:
         text = pa.decompress(file.read_at(length, offset), text_length, "zstd", asbytes=True)
     numbers = np.array(text.split(), np.int64)
     mask = decode_runs(numbers[2:], int(numbers[0]), int(numbers[1]))
-    if image_shape and mask.shape == (MARGIN_SIDE, MARGIN_SIDE):
-        # CheXmask's `Preprocessed` masks are for the image centre-padded to a square.
-        top, left = (round(MARGIN_SIDE * (1 - side / max(image_shape)) / 2) for side in image_shape)
-        return mask[top : MARGIN_SIDE - top, left : MARGIN_SIDE - left]
-    return mask
+    if image is None or mask.shape != (MARGIN_SIDE, MARGIN_SIDE):
+        return mask
+    return _untrimmed(mask, image) if packed[5] else _unpadded(mask, image.shape)
+
+
+def _unpadded(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """CheXmask's `Preprocessed` masks are for the image centre-padded to a square."""
+    top, left = (round(MARGIN_SIDE * (1 - side / max(shape)) / 2) for side in shape)
+    return mask[top : MARGIN_SIDE - top, left : MARGIN_SIDE - left]
+
+
+def _untrimmed(mask: np.ndarray, image: np.ndarray) -> np.ndarray:
+    """For MIMIC, CheXmask cut the image to the box of its pixels above 1 before padding it."""
+    left, top, width, height = cv2.boundingRect((image > 1).view(np.uint8))
+    if not width or (height, width) == image.shape:
+        return _unpadded(mask, image.shape)
+    box, whole = (height, width), np.zeros_like(image)
+    whole[top : top + height, left : left + width] = resize_mask(_unpadded(mask, box), box)
+    return whole
 
 
 def resize_mask(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from fairscale_ray.feed import shards as shard_files
 from fairscale_ray.feed.order import gather, shuffle, worker_positions
 from fairscale_ray.feed.pipeline import DaliPipeline, DirectPipeline
-from fairscale_ray.feed.shards import ShardJob, Shards, ensure_shards, read_receipt
+from fairscale_ray.feed.shards import ShardJob, Shards, ensure_shards, read_receipt, write_shard
 from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.kernels import KINDS, Distortions
 from fairscale_ray.storage import Place
@@ -63,6 +63,19 @@ def test_a_damaged_or_lost_shard_is_rebuilt(numbered, tmp_path, damage):
     file.write_bytes(damage(whole)) if damage else file.remove()
     ensure_shards(jobs[0], [VIEW], Place.of(tmp_path))
     assert file.read_bytes() == whole
+
+
+def test_an_older_decoders_shard_is_rebuilt_and_keeps_its_checksum_only_if_it_was_right(numbered, tmp_path):
+    jobs, shards = numbered
+    right, wrong = map(Place, shards.files)
+    checksums = [read_receipt(shard)["pixels"] for shard in (right, wrong)]
+    write_shard(wrong, np.zeros((10, 8, 8), np.uint8), {})
+    for job, shard in zip(jobs, (right, wrong), strict=True):
+        older = {key: value for key, value in read_receipt(shard).items() if key != "decoder"}
+        Place(f"{shard}.json").write_json(older)
+        assert read_receipt(shard) is None
+        ensure_shards(job, [VIEW], Place.of(tmp_path))
+    assert [read_receipt(shard)["pixels"] for shard in (right, wrong)] == checksums
 
 
 def test_an_image_is_decoded_once_for_all_views_and_never_again(numbered, tmp_path, monkeypatch):

@@ -16,11 +16,13 @@ from PIL import Image
 from pydicom.uid import JPEG2000Lossless, RLELossless
 
 from fairscale_ray.cohort.phantom import draw_chest
+from fairscale_ray.imaging.decode import decode
 from fairscale_ray.imaging.load import UnreadableImage, load_views
 from fairscale_ray.imaging.settings import Preprocessing
 
 PICTURE = np.hstack([draw_chest(96, 0)[0], np.linspace(0, 255, 96 * 8).astype(np.uint8).reshape(96, 8)])
 WIDE = PICTURE.astype(np.uint16)
+TWELVE, RAMP = WIDE * 16 + WIDE // 16, np.arange(4096)
 
 
 def load(path, shape=PICTURE.shape):
@@ -37,7 +39,9 @@ def dicom(pixels, bits, polarity="MONOCHROME2", compression=None, **elements):
     dataset = pydicom.Dataset()
     dataset.SOPClassUID = pydicom.uid.ComputedRadiographyImageStorage
     dataset.set_pixel_data(pixels, polarity, bits)
-    dataset.update(elements)
+    for keyword, value in elements.items():
+        kind = "US" if "Padding" in keyword else pydicom.datadict.dictionary_VR(keyword)
+        dataset.add_new(keyword, kind, value)
     if compression:
         dataset.compress(compression)
     file = io.BytesIO()
@@ -45,11 +49,24 @@ def dicom(pixels, bits, polarity="MONOCHROME2", compression=None, **elements):
     return file.getvalue()
 
 
-def square_root_lut():
+def bare_dicom(implicit):
+    dataset = pydicom.dcmread(io.BytesIO(dicom(WIDE * 257, 16)))
+    dataset.preamble, dataset.file_meta = None, pydicom.FileMetaDataset()
+    dataset.save_as(file := io.BytesIO(), implicit_vr=implicit, little_endian=True)
+    return file.getvalue()
+
+
+def lut(entries, bits, first=0, packing="<u2"):
     item = pydicom.Dataset()
-    item.add_new("LUTDescriptor", "US", [65026, 0, 16])
-    item.add_new("LUTData", "OW", np.rint(np.sqrt(np.arange(65026)) * 257).astype("<u2").tobytes())
+    item.add_new("LUTDescriptor", "US", [len(entries), first, bits])
+    item.add_new("LUTData", "OW", np.rint(entries).astype(packing).tobytes())
     return [item]
+
+
+def deep_png_turned_by_exif():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return encoded(np.rot90(WIDE * 257), exif=exif)
 
 
 def turned_by_exif():
@@ -61,7 +78,9 @@ def turned_by_exif():
 FILES = {
     "png": lambda: encoded(PICTURE),
     "png, 16 bits": lambda: encoded(WIDE * 257),
-    "png, 12 bits in 16": lambda: encoded(WIDE * 16 + WIDE // 16),
+    "png, 12 bits in 16": lambda: encoded(TWELVE),
+    "png, colour, 12 bits in 16": lambda: cv2.imencode(".png", np.dstack([TWELVE] * 3))[1].tobytes(),
+    "png, 16 bits, turned": deep_png_turned_by_exif,
     "png, RGBA": lambda: encoded(Image.fromarray(PICTURE).convert("RGBA")),
     "png, palette": lambda: encoded(Image.fromarray(PICTURE).convert("P")),
     "jpeg": lambda: encoded(PICTURE, "JPEG", quality=100),
@@ -71,7 +90,7 @@ FILES = {
     "jpeg, turned": turned_by_exif,
     "dicom, 8 bits": lambda: dicom(PICTURE, 8),
     "dicom, colour": lambda: dicom(np.dstack([PICTURE] * 3), 8, "RGB"),
-    "dicom, inverted": lambda: dicom(4095 - WIDE * 16 - WIDE // 16, 12, "MONOCHROME1"),
+    "dicom, inverted": lambda: dicom(4095 - TWELVE, 12, "MONOCHROME1"),
     "dicom, RLE": lambda: dicom(WIDE * 257, 16, compression=RLELossless),
     "dicom, JPEG 2000": lambda: dicom(WIDE * 257, 16, compression=JPEG2000Lossless),
     "dicom, signed": lambda: dicom(WIDE.astype(np.int16) * 4 - 500, 16),
@@ -83,7 +102,31 @@ FILES = {
         WindowCenter=[1020, 40],
         WindowWidth=[2041, 80],
     ),
-    "dicom, VOI LUT": lambda: dicom(WIDE**2, 16, VOILUTSequence=square_root_lut()),
+    "dicom, VOI LUT": lambda: dicom(WIDE**2, 16, VOILUTSequence=lut(np.sqrt(np.arange(65026)) * 257, 16)),
+    "dicom, VOI LUT of 12 bits in 16": lambda: dicom(TWELVE, 12, VOILUTSequence=lut(RAMP, 16)),
+    "dicom, long VOI LUT of 8 bits": lambda: dicom(TWELVE + 9, 16, VOILUTSequence=lut(RAMP // 16, 8, 9)),
+    "dicom, packed VOI LUT": lambda: dicom(TWELVE, 12, VOILUTSequence=lut(RAMP // 16, 8, packing="u1")),
+    "dicom, modality LUT": lambda: dicom(4095 - TWELVE, 12, ModalityLUTSequence=lut(4095 - RAMP, 16)),
+    "dicom, inverted, 12 bits in 16": lambda: dicom(4095 - TWELVE, 16, "MONOCHROME1"),
+    "dicom, negative slope": lambda: dicom(4095 - TWELVE, 12, RescaleSlope=-1, RescaleIntercept=4095),
+    "dicom, empty elements": lambda: dicom(
+        TWELVE,
+        12,
+        RescaleSlope="",
+        RescaleIntercept="",
+        VOILUTFunction="",
+        WindowCenter=2048,
+        WindowWidth=4096,
+    ),
+    "dicom, window beside the picture": lambda: dicom(TWELVE, 12, WindowCenter=30000, WindowWidth=2000),
+    "dicom, window far too wide": lambda: dicom(TWELVE, 16, WindowCenter=32768, WindowWidth=65536),
+    "dicom, VOI LUT beside the picture": lambda: dicom(TWELVE, 12, VOILUTSequence=lut(RAMP, 12, 9000)),
+    "dicom, colour with a window": lambda: dicom(
+        np.dstack([PICTURE] * 3), 8, "RGB", WindowCenter=128, WindowWidth=256
+    ),
+    "dicom, no preamble": lambda: dicom(PICTURE, 8)[132:],
+    "dicom, bare and implicit": lambda: bare_dicom(implicit=True),
+    "dicom, bare and explicit": lambda: bare_dicom(implicit=False),
 }
 
 
@@ -93,11 +136,66 @@ def test_every_format_gives_the_picture(kind, tmp_path):
     assert np.abs(load(tmp_path / "file") - PICTURE).max() <= (2 if "jpeg" in kind else 1)
 
 
-def test_a_large_jpeg_at_reduced_scale_agrees_with_a_full_decoding(tmp_path):
-    large = cv2.resize(draw_chest(200, 0)[0], (2500, 3000), interpolation=cv2.INTER_CUBIC)
-    (tmp_path / "large.jpg").write_bytes(encoded(large, "JPEG", quality=90))
-    full = Image.open(tmp_path / "large.jpg").resize((224, 224), Image.Resampling.BOX)
-    assert np.abs(load(tmp_path / "large.jpg", (224, 224)) - np.asarray(full)).mean() < 1.5
+@pytest.mark.parametrize("tint", [1, [1, 0.8, 0.5]])
+def test_a_large_jpeg_and_its_lossless_copy_give_the_same_pixels(tint, tmp_path):
+    large = cv2.resize(draw_chest(200, 0)[0], (1250, 1500), interpolation=cv2.INTER_CUBIC)
+    (tmp_path / "jpeg").write_bytes(encoded((large[..., None] * tint).astype(np.uint8).squeeze(), "JPEG"))
+    (tmp_path / "copy").write_bytes(encoded(Image.open(tmp_path / "jpeg")))
+    assert np.array_equal(load(tmp_path / "jpeg", (128, 128)), load(tmp_path / "copy", (128, 128)))
+
+
+@given(st.sampled_from([8, 10, 12, 14, 15]), st.floats(0, 1), st.floats(0, 1))
+def test_both_polarities_of_any_exposure_give_one_picture(bits, darkest, brightest):
+    top = 2**bits - 1
+    pixels = np.rint(top * np.interp(PICTURE, [0, 255], sorted([darkest, brightest]))).astype(np.uint16)
+    assert np.array_equal(decode(dicom(pixels, bits)), decode(dicom(top - pixels, bits, "MONOCHROME1")))
+
+
+DEEP_WRITERS = [encoded, lambda pixels: dicom(pixels, 16)]
+
+
+@given(st.sampled_from([10, 12, 14, 16]), st.booleans(), st.integers(0, 50), st.integers(170, 255))
+def test_an_8_bit_picture_comes_back_exactly_however_it_was_widened(bits, shifted, darkest, brightest):
+    picture, top = PICTURE.clip(darkest, brightest), 2**bits - 1
+    wide = np.rint(picture * (2.0 ** (bits - 8) if shifted else top / 255)).astype(np.uint16)
+    signed = (wide.astype(int) - 2 ** (bits - 1)).astype(np.int16)
+    for data in (encoded(wide), dicom(wide, bits), dicom(top - wide, 16, "MONOCHROME1"), dicom(signed, bits)):
+        assert np.array_equal(decode(data), picture)
+
+
+@pytest.mark.parametrize("write", DEEP_WRITERS)
+def test_brightness_never_jumps_with_exposure(write):
+    exposures = np.geomspace(200, 65535, 580)  # 1% apart
+    greys = np.array([decode(write(np.uint16([[level, level / 2]])))[0] for level in exposures])
+    assert np.abs(np.diff(greys.astype(int), axis=0)).max() <= 4
+    assert greys[:, 0].min() >= 127
+
+
+@pytest.mark.parametrize("write", DEEP_WRITERS)
+def test_a_marker_does_not_set_the_scale(write):
+    marked = TWELVE.copy()
+    marked[:4, :4] = 65535
+    assert np.array_equal(decode(write(marked)), np.where(marked == 65535, 255, PICTURE))
+
+
+@pytest.mark.parametrize(
+    ("pixels", "border", "elements"),
+    [
+        (TWELVE, [65535], {"PixelPaddingValue": 65535}),
+        (TWELVE, [50000, 60000], {"PixelPaddingValue": 60000, "PixelPaddingRangeLimit": 50000}),
+        (TWELVE, [9000], {"PixelPaddingValue": 9000, "WindowCenter": 2048, "WindowWidth": 4096}),
+        (TWELVE.astype(np.int16), [-2000], {"PixelPaddingValue": 2**16 - 2000}),
+        (4095 - TWELVE, [65535], {"PixelPaddingValue": 65535, "polarity": "MONOCHROME1"}),
+    ],
+)
+def test_padding_is_black_and_does_not_set_the_scale(pixels, border, elements):
+    padded = np.vstack([pixels, np.resize(np.array(border, pixels.dtype), pixels.shape)])
+    assert np.array_equal(decode(dicom(padded, 16, **elements)), np.vstack([PICTURE, 0 * PICTURE]))
+
+
+def test_a_window_on_part_of_the_picture_is_kept():
+    found = decode(dicom(PICTURE, 8, WindowCenter=128, WindowWidth=64))
+    assert np.abs(found - np.interp(PICTURE, [96, 159], [0, 255])).max() < 1
 
 
 def giant_png(side):
@@ -114,6 +212,7 @@ def giant_png(side):
         (lambda: giant_png(100_000), "above the limit"),
         (lambda: dicom(PICTURE, 8, Rows=60_000, Columns=60_000), "above the limit"),
         (lambda: dicom(np.stack([PICTURE] * 2), 8), "several frames"),
+        (lambda: dicom(0 * WIDE, 12, PixelPaddingValue=0), "nothing but padding"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(data, cause, tmp_path):
@@ -125,7 +224,7 @@ def test_a_bad_file_is_refused_with_its_cause(data, cause, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:End of file")
-@given(st.sampled_from(["png", "jpeg", "dicom, 8 bits", "dicom, RLE"]), st.floats(0, 0.97))
+@given(st.sampled_from(["png", "png, 16 bits", "jpeg", "dicom, 8 bits", "dicom, RLE"]), st.floats(0, 0.97))
 def test_a_file_cut_short_is_never_half_read(tmp_path_factory, kind, share):
     data, path = FILES[kind](), tmp_path_factory.getbasetemp() / "cut"
     path.write_bytes(data[: int(share * len(data))])
@@ -145,6 +244,14 @@ def test_the_real_originals_agree_with_pillow(shared_data):
     for path in paths:
         expected = Image.open(path).convert("L").resize((256, 256), Image.Resampling.BOX)
         assert np.abs(load(path, (256, 256)) - np.asarray(expected)).max() <= 2
+
+
+def test_the_awkward_ramps_come_out_whole(shared_data):
+    ramps = {path.stem: decode(path.read_bytes()) for path in (shared_data.parent / "cases/images").iterdir()}
+    assert np.array_equal(ramps.pop("dim-monochrome1"), ramps.pop("dim-monochrome2"))
+    assert len(ramps) == 6
+    for ramp in ramps.values():
+        assert np.abs(ramp.ravel() - np.linspace(0, 255, ramp.size))[1:].max() <= 0.5
 
 
 def test_the_real_monochrome1_radiograph_has_white_bones(shared_data):

@@ -82,22 +82,28 @@ def test_runs_count_from_one_along_rows():
         decode_runs(np.array([5, 3]), 2, 3)
 
 
-def test_a_padded_chexmask_row_lies_on_its_oblong_image(tmp_path):
-    image, padded = np.zeros((512, 256), np.uint8), np.zeros((1024, 1024), np.uint8)
+@pytest.mark.parametrize(
+    ("id_column", "surround", "border"),
+    [
+        ("Path", 0, ((0, 0), (0, 0))),
+        ("dicom_id", 2, ((0, 0), (0, 0))),
+        ("dicom_id", 2, ((0, 0), (200, 56))),
+        ("dicom_id", 2, ((96, 32), (8, 56))),
+    ],
+)
+def test_a_preprocessed_chexmask_row_lies_on_its_image(id_column, surround, border, tmp_path):
+    """CheXpert's images were padded to a square; MIMIC's first lost their border of levels 0 and 1."""
+    image, padded = np.full((512, 256), surround, np.uint8), np.zeros((1024, 1024), np.uint8)
     image[128:256, 64:128] = padded[256:512, 256 + 128 : 256 + 256] = 255
-    cv2.imwrite(str(tmp_path / "image.png"), image)
-    row = {
-        "Path": "a",
-        "Dice RCA (Mean)": 0.9,
-        "Landmarks": "[[1 2]\n [3 4]]",
-        "Left Lung": run_lengths(padded),
-    }
-    row |= {"Right Lung": "", "Heart": "", "Height": 1024, "Width": 1024}
+    image = np.pad(image, border, constant_values=1)
+    cv2.imwrite(path := str(tmp_path / "image.png"), image)
+    row = {id_column: "a", "Dice RCA (Mean)": 0.9, "Landmarks": "[[1 2]\n [3 4]]"}
+    row |= {"Left Lung": run_lengths(padded), "Right Lung": "", "Heart": "", "Height": 1024, "Width": 1024}
     pd.DataFrame([row]).to_csv(tmp_path / "masks.csv.gz", index=False)
     mask = index_chexmask(Place.of(tmp_path / "masks.csv.gz"), Place.of(tmp_path))["mask"][0]
-    for view in (Preprocessing(shape=(64, 64)), Preprocessing(shape=(64, 64), lungs="crop", crop_margin=256)):
-        path = str(tmp_path / "image.png")
-        assert (load_view_mask(path, mask, view) == (load_views(path, mask, [view])[0] > 127)).all()
+    assert np.array_equal(load_view_mask(path, mask, Preprocessing(shape=image.shape)), image == 255)
+    cropped = Preprocessing(shape=(64, 64), lungs="crop", crop_margin=0)
+    assert (load_views(path, mask, [cropped])[0] == 255).all() and load_view_mask(path, mask, cropped).all()
 
 
 def test_the_real_chexmask_rows_enclose_their_own_landmarks(shared_data, tmp_path):
