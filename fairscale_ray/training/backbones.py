@@ -1,9 +1,10 @@
 """Backbones by name. Each maps one grey channel to a vector of features."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from fairscale_ray.errors import InputError, suggest
 from fairscale_ray.training.network import Network
 from fairscale_ray.training.settings import ModelSettings
+from fairscale_ray.training.weights import fill
 
 BUILT_IN = ("small", "shallow", "shallow-wide")
 VOLUME_RESNETS = ("resnet10", "resnet18", "resnet34", "resnet50")
@@ -22,24 +24,42 @@ class Backbone(NamedTuple):
     width: int
     mean: float = 0.5
     std: float = 0.25
+    unwrapped: bool = False  # `model.weights` holds it inside a larger network
 
 
 def build_backbone(settings: ModelSettings, shape: Sequence[int], initialise: bool = False) -> Backbone:
     """With `initialise`, load the pretrained or local weights; otherwise they are random."""
     name, pretrained = settings.name, initialise and settings.pretrained and not settings.weights
+    file = settings.weights if initialise else None
+    if _is_timm(name, shape):
+        # A given input size stands, because a saved model must be fed as it was trained.
+        return _timm(settings if settings.input_size else settled(settings, shape), shape, pretrained, file)
     if name == "small":
         backbone = _small(len(shape))
     elif len(shape) == 3:
         backbone = _volume_resnet(name)
     elif name in BUILT_IN:
         backbone = _shallow(name, shape)
-    elif name.startswith("torchvision/"):
-        return _torchvision(settings, pretrained, settings.weights if initialise else None)
     else:
-        return _timm(settings, shape, pretrained, settings.weights if initialise else None)
-    if initialise and settings.weights:
-        _load(backbone.module, settings.weights)
-    return backbone
+        return _torchvision(settings, pretrained, file)
+    return backbone._replace(unwrapped=fill(backbone.module, file)) if file else backbone
+
+
+def settled(settings: ModelSettings, shape: Sequence[int]) -> ModelSettings:
+    """With the pooling and the input size that the backbone will really have, for trials and model cards."""
+    if _is_timm(settings.name, shape):
+        import timm
+
+        from fairscale_ray.training import timm_models
+
+        if not timm.is_model(settings.name):
+            names = [*BUILT_IN, *timm.list_models()]
+            raise InputError(f"model.name: unknown {settings.name!r}. {suggest(settings.name, names)}")
+        return timm_models.settled(settings, shape)
+    if settings.input_size:
+        raise InputError(f"model.input_size is for timm backbones, not {settings.name}. Remove it.")
+    native = "token" if settings.name.startswith("torchvision/vit_") else "avg"
+    return settings.pooled(native)
 
 
 def build_network(settings: ModelSettings, backbone: Backbone, outputs: int) -> Network:
@@ -56,10 +76,8 @@ def starts_from_weights(settings: ModelSettings, shape: Sequence[int]) -> bool:
     )
 
 
-def _load(module: nn.Module, file: str) -> None:
-    from timm.models import load_state_dict
-
-    module.load_state_dict(load_state_dict(file))
+def _is_timm(name: str, shape: Sequence[int]) -> bool:
+    return len(shape) == 2 and name not in BUILT_IN and not name.startswith("torchvision/")
 
 
 def _small(dimensions: int) -> Backbone:
@@ -116,38 +134,21 @@ def _torchvision(settings: ModelSettings, pretrained: bool, file: str | None) ->
     if name not in names:
         raise InputError(f"model.name: torchvision has no {name!r}. {suggest(name, names)}")
     module = models.get_model(name, weights="DEFAULT" if pretrained else None)
-    if file:
-        _load(module, file)
     path, last = [(path, layer) for path, layer in module.named_modules() if isinstance(layer, nn.Linear)][-1]
     if settings.keep_classifier:
-        return Backbone(nn.Sequential(_GreyToColour(), module, nn.ReLU()), last.out_features, *IMAGENET_GREY)
-    module.set_submodule(path, nn.Identity())
-    return Backbone(nn.Sequential(_GreyToColour(), module), last.in_features, *IMAGENET_GREY)
+        whole, width = nn.Sequential(_GreyToColour(), module, nn.ReLU()), last.out_features
+    else:
+        module.set_submodule(path, nn.Identity())
+        whole, width = nn.Sequential(_GreyToColour(), module), last.in_features
+    return Backbone(whole, width, *IMAGENET_GREY, unwrapped=fill(module, file) if file else False)
 
 
 def _timm(settings: ModelSettings, shape: Sequence[int], pretrained: bool, file: str | None) -> Backbone:
-    import timm
-    from huggingface_hub import try_to_load_from_cache
+    from fairscale_ray.training import timm_models
 
-    if not timm.is_model(settings.name):
-        raise InputError(
-            f"model.name: unknown {settings.name!r}. {suggest(settings.name, [*BUILT_IN, *timm.list_models()])}"
-        )
-    config = timm.models.get_pretrained_cfg(settings.name)
-    if pretrained and config and config.hf_hub_id:
-        # timm would ask the hub even about weights that it already has.
-        cached = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
-        file = cached if isinstance(cached, str) else None
-    options: dict = {} if settings.keep_classifier else {"num_classes": 0}
-    if settings.pooling != "avg":
-        options["global_pool"] = settings.pooling
-    if config and config.fixed_input_size:
-        options["img_size"] = tuple(shape)
-    overlay = {"file": file, "custom_load": False} if file else None
-    module: Any = timm.create_model(
-        settings.name, pretrained or bool(file), in_chans=1, pretrained_cfg_overlay=overlay, **options
-    )
+    module = timm_models.create(settings, shape, pretrained)
+    unwrapped = fill(module, file, partial(timm_models.load, settings, shape)) if file else False
     mean, std = (float(torch.tensor(module.pretrained_cfg[key]).mean()) for key in ("mean", "std"))
     if settings.keep_classifier:
-        return Backbone(nn.Sequential(module, nn.ReLU()), module.num_classes, mean, std)
-    return Backbone(module, module.head_hidden_size, mean, std)
+        return Backbone(nn.Sequential(module, nn.ReLU()), module.num_classes, mean, std, unwrapped)
+    return Backbone(module, module.head_hidden_size, mean, std, unwrapped)

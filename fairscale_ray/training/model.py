@@ -10,7 +10,7 @@ import torch
 
 from fairscale_ray.errors import InputError, some
 from fairscale_ray.storage import Place
-from fairscale_ray.training.backbones import build_backbone, build_network
+from fairscale_ray.training.backbones import build_backbone, build_network, settled
 from fairscale_ray.training.card import FORMAT_VERSION, ModelCard
 from fairscale_ray.training.network import Network
 from fairscale_ray.training.step import place
@@ -89,4 +89,16 @@ def read_card(folder: Place) -> ModelCard:
         raise InputError(
             f"{folder} has model format {card['format_version']}. Upgrade fairscale-ray to open it."
         )
-    return ModelCard.parse(card)
+    parsed = ModelCard.parse(card)
+    return _from_format_1(parsed) if parsed.format_version == 1 else parsed
+
+
+def _from_format_1(card: ModelCard) -> ModelCard:
+    """Format 1 wrote `avg` for a backbone's native pooling, and never resized images to whole patches."""
+    network, shape = card.network, card.preprocessing.shape
+    if network.pooling == "avg":
+        network = network.model_copy(update={"pooling": "native"})
+    network = settled(network, shape)
+    if network.input_size:
+        network = network.model_copy(update={"input_size": shape})
+    return card.model_copy(update={"format_version": FORMAT_VERSION, "network": network})

@@ -58,3 +58,5 @@ def test_the_shallow_network_has_the_published_size_and_regularisers():
 def test_an_unknown_name_gets_the_nearest():
     with pytest.raises(InputError, match="Did you mean 'densenet121'"):
         build_backbone(ModelSettings(name="densnet121"), (32, 32))
+    with pytest.raises(InputError, match="Invalid pretrained tag"):
+        build_backbone(ModelSettings(name="densenet121.tv_in2k"), (32, 32))
