@@ -73,6 +73,10 @@ def test_mistakes_are_explained(trained, tmp_path):
         fairscale_ray.predict(models / "group-threshold" / "seed-0", root / "images", decisions=True)
     with pytest.raises(InputError, match="would overwrite"):
         fairscale_ray.predict(models / "baseline" / "seed-0", root / "manifest.csv", root / "manifest.csv")
+    manifest = (root / "manifest.csv").read_bytes()
+    with pytest.raises(InputError, match="already holds manifest.csv"):
+        fairscale_ray.predict(models / "baseline" / "seed-0", root / "images", root / "manifest.csv")
+    assert (root / "manifest.csv").read_bytes() == manifest
     card = Path(shutil.copytree(models / "baseline" / "seed-0", tmp_path / "newer"), "model.json")
     card.write_text(json.dumps(json.loads(card.read_text()) | {"format_version": 99}))
     with pytest.raises(InputError, match="Upgrade"):

@@ -79,6 +79,9 @@ def saliency_section(explanation: Explanation) -> Section:
     if explanation.unreadable:
         unreadable = CountRule(rounded=False).patients(explanation.unreadable)
         blocks.append(f"{unreadable} of the drawn images could not be explained and are left out.")
+    for model, kinds in explanation.summary.groupby("model", sort=False)["map"]:
+        if KINDS[0] not in set(kinds):
+            blocks.append(f"There is no Grad-CAM for {model}: none of its layers is laid out like the image.")
     for kind, rows in shown.groupby("map", sort=False):
         grid: dict[str, dict[str, Panel]] = {}
         for model, group in zip(rows["model"], rows["group"], strict=True):
@@ -116,7 +119,7 @@ def write_cases(
     grids: list[dict[str, dict[str, Panel]]] = [{} for _ in rows]
     for name, model in models.items():
         for case in cases(model, chosen, label):
-            maps: dict[str, Panel] = {kind: (case.pixels, case.maps[kind]) for kind in KINDS}
+            maps: dict[str, Panel] = {kind: (case.pixels, heat) for kind, heat in case.maps.items()}
             grids[case.row][f"{name} {case.score:.2f}"] = {"input": (case.pixels, None), **maps}
     names = [f"case-{number}.png" for number in range(1, len(rows) + 1)]
     folder.remove()

@@ -109,7 +109,7 @@ def explain_groups(
         (name, group, kind) for name in models for group in group_order(table["group"]) for kind in KINDS
     ]
     summary = summary.loc[[key for key in order if key in summary.index]]
-    means = {key: total / summary["patients"][(*key[:2], KINDS[0])] for key, total in sums.items()}
+    means = {key: total / summary["patients"][(*key[:2], KINDS[1])] for key, total in sums.items()}
     return Explanation(
         summary.reset_index(), means, histograms, scores, int(scores[list(models)].isna().any(axis=1).sum())
     )

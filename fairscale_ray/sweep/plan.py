@@ -19,6 +19,7 @@ from fairscale_ray.study import Study
 from fairscale_ray.sweep.arms import Arm, Candidate
 from fairscale_ray.sweep.cohorts import INTERNAL
 from fairscale_ray.sweep.starts import find_start
+from fairscale_ray.training.backbones import settled
 from fairscale_ray.training.trial import Finish, Images, Trial
 
 
@@ -87,7 +88,7 @@ class Planner:
         trial = Trial(
             self.work / "trials",
             during,
-            candidate.model,
+            settled(candidate.model, view.shape),
             candidate.train,
             view,
             train,

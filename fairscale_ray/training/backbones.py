@@ -31,7 +31,7 @@ def build_backbone(settings: ModelSettings, shape: Sequence[int], initialise: bo
     """With `initialise`, load the pretrained or local weights; otherwise they are random."""
     name, pretrained = settings.name, initialise and settings.pretrained and not settings.weights
     file = settings.weights if initialise else None
-    if _is_timm(name, shape):
+    if is_timm(name, shape):
         # A given input size stands, because a saved model must be fed as it was trained.
         return _timm(settings if settings.input_size else settled(settings, shape), shape, pretrained, file)
     if name == "small":
@@ -47,7 +47,7 @@ def build_backbone(settings: ModelSettings, shape: Sequence[int], initialise: bo
 
 def settled(settings: ModelSettings, shape: Sequence[int]) -> ModelSettings:
     """With the pooling and the input size that the backbone will really have, for trials and model cards."""
-    if _is_timm(settings.name, shape):
+    if is_timm(settings.name, shape):
         import timm
 
         from fairscale_ray.training import timm_models
@@ -59,6 +59,8 @@ def settled(settings: ModelSettings, shape: Sequence[int]) -> ModelSettings:
     if settings.input_size:
         raise InputError(f"model.input_size is for timm backbones, not {settings.name}. Remove it.")
     native = "token" if settings.name.startswith("torchvision/vit_") else "avg"
+    if settings.pooling not in ("native", native):
+        raise InputError(f"model.pooling: {settings.name} can only pool in its own way. Remove the setting.")
     return settings.pooled(native)
 
 
@@ -76,7 +78,7 @@ def starts_from_weights(settings: ModelSettings, shape: Sequence[int]) -> bool:
     )
 
 
-def _is_timm(name: str, shape: Sequence[int]) -> bool:
+def is_timm(name: str, shape: Sequence[int]) -> bool:
     return len(shape) == 2 and name not in BUILT_IN and not name.startswith("torchvision/")
 
 

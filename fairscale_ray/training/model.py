@@ -10,7 +10,7 @@ import torch
 
 from fairscale_ray.errors import InputError, some
 from fairscale_ray.storage import Place
-from fairscale_ray.training.backbones import build_backbone, build_network, settled
+from fairscale_ray.training.backbones import build_backbone, build_network, is_timm, settled
 from fairscale_ray.training.card import FORMAT_VERSION, ModelCard
 from fairscale_ray.training.network import Network
 from fairscale_ray.training.step import place
@@ -96,7 +96,7 @@ def read_card(folder: Place) -> ModelCard:
 def _from_format_1(card: ModelCard) -> ModelCard:
     """Format 1 wrote `avg` for a backbone's native pooling, and never resized images to whole patches."""
     network, shape = card.network, card.preprocessing.shape
-    if network.pooling == "avg":
+    if network.pooling == "avg" or not is_timm(network.name, shape):
         network = network.model_copy(update={"pooling": "native"})
     network = settled(network, shape)
     if network.input_size:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from fairscale_ray.errors import InputError, some
 from fairscale_ray.feed.pipeline import DirectPipeline
-from fairscale_ray.imaging.files import IMAGE_SUFFIXES, UnreadableImage
+from fairscale_ray.imaging.files import IMAGE_SUFFIXES, UnreadableImage, is_dicom
 from fairscale_ray.imaging.load import load_views
 from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.storage import Place
@@ -74,7 +74,7 @@ def list_images(source: ImageSource, encoding: str = UTF8) -> pd.DataFrame:
 
 def _is_dicom(file: Place) -> bool:
     with file.open() as stream:
-        return stream.read(132)[128:] == b"DICM" and file.name != "DICOMDIR"
+        return is_dicom(stream.read(132)) and file.name != "DICOMDIR"
 
 
 def check_masks(table: pd.DataFrame, card: ModelCard) -> None:

@@ -50,6 +50,7 @@ def test_init_then_run(data, tmp_path, name):
 def test_wang_on_x_rays_from_mimic_to_chexpert(data, tmp_path):
     settings = {
         "external.chexpert.root": str(data / "chexpert"),
+        "model.pooling": "native",
         "data.labels": ["No Finding", "Pneumothorax"],
     }
     result, page = run("paper1-xray", data / "mimic", tmp_path, settings)

@@ -16,6 +16,7 @@ from fairscale_ray import InputError
 from fairscale_ray.cohort.phantom import PhantomSettings, write_phantom
 from fairscale_ray.commands.ui import start_server
 from fairscale_ray.errors import RunError
+from fairscale_ray.report.tracking import metric_name
 from fairscale_ray.storage import Place
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_here")]
@@ -92,6 +93,58 @@ def test_ui_shows_the_methods_side_by_side_in_a_browser(study):
         for text in ("equal-scores", "primary_gap"):
             expect(page.get_by_text(text, exact=True).first).to_be_attached(timeout=90_000)
     assert server.process.poll() is not None
+
+
+def test_mlflow_gets_no_value_that_rests_on_under_ten_patients(study):
+    _, out, result = study
+    small = result.metrics.query("0 < patients_used < 10 and seed == 'mean'").dropna(subset="estimate")
+    logged = {run.info.run_name: run.data.metrics for run in driving.tracked_runs(out)[1]}
+    assert len(small)
+    for row in small.itertuples():
+        name = metric_name(row.split, row.label, row.attribute, row.group, row.metric)
+        assert np.isnan(logged[row.method].get(name, np.nan))
+    (copy,) = (out / "mlflow-artifacts").rglob("metrics.csv")
+    assert (
+        pd.read_csv(copy).loc[small.index, ["estimate", "low", "high", "patients_used"]].isna().all(axis=None)
+    )
+
+
+def test_an_audit_neither_replaces_a_studys_findings_nor_pools_its_splits(study, tmp_path):
+    _, out, result = study
+    file = out / "predictions" / "baseline" / "seed-0.parquet"
+    options = {"label": "Opacity", "score": "score_Opacity", "group": "sex", "patient": "patient"}
+    with pytest.raises(InputError, match="already holds report.html"):
+        fairscale_ray.audit(file, **options, out=out)
+    chosen = "label == 'Opacity' and attribute == 'sex' and metric == 'tpr'"
+    own = result.gaps.query(f"method == 'baseline' and {chosen}")["gap"].iloc[0]
+    assert fairscale_ray.audit(file, **options, validation=file).gaps.query(chosen)["gap"].item() == own
+
+
+def test_explain_shares_no_mean_of_images_whose_patients_are_unknown(study, images, tmp_path):
+    model = study[1] / "models" / "baseline" / "seed-0"
+    fairscale_ray.explain(model, images / "images", tmp_path, per_group=12, cases=1)
+    assert (
+        "<img" not in (tmp_path / "explain.html").read_text() and pd.read_csv(tmp_path / "saliency.csv").empty
+    )
+    assert "<img" in (tmp_path / "patient-images" / "explain.html").read_text()
+    fairscale_ray.explain(model, images / "manifest.csv", tmp_path, per_group=12, cases=1)
+    assert "<img" in (tmp_path / "explain.html").read_text()
+
+
+def test_a_run_leaves_the_users_files_beside_its_own(study):
+    file, out, _ = study
+    mine = [
+        out / "probes.csv",
+        out / "unreadable.csv",
+        out / "notes" / ".draft.partial",
+        out / "work" / ".my.partial",
+    ]
+    (out / "notes").mkdir()
+    for each in mine:
+        each.write_text("mine")
+    fairscale_ray.run(file, out)
+    assert [each.read_text() for each in mine] == ["mine"] * 4
+    (out / "unreadable.csv").unlink()
 
 
 def test_no_patient_or_path_reaches_the_report_or_mlflow(study, images):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
 import layouts
@@ -11,11 +12,14 @@ import pandas as pd
 import pytest
 
 from fairscale_ray import InputError
+from fairscale_ray.auditing.population import Population
+from fairscale_ray.cohort.phantom import PhantomSettings, write_phantom
 from fairscale_ray.storage import Place
 from fairscale_ray.study import load_study
 from fairscale_ray.sweep.cohorts import INTERNAL, read_cohorts
 from fairscale_ray.sweep.copies import refuse_copies
 from fairscale_ray.sweep.results import publish_predictions, results_of
+from fairscale_ray.training.model import read_card
 
 STUDY = local.TINY | {"data": {"labels": ["sick"], "attributes": ["sex", "age"], "image_size": 16}}
 
@@ -141,3 +145,37 @@ except fairscale_ray.InputError as error:
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout
     assert "never varies" in printed and printed.endswith("[]\n")
+
+
+def test_bands_to_adjust_for_are_kept_apart_from_the_attribute(tmp_path):
+    planner, _ = local.plan(tmp_path, {"audit.adjust_for": ["age:50"]})
+    rows = planner.table("test", None)
+    population = Population.of(rows, ["Opacity"], ["sex", "age"], ["age:50"])
+    assert set(rows["age"]) == {"<40", "40-59", "60-79", "80+"}
+    assert pd.crosstab(population.groupings[1].case_mix.stratum, rows["age_years"] >= 50).gt(
+        0
+    ).sum().tolist() == [1, 1]
+
+
+def test_a_group_of_a_few_patients_gets_no_threshold_of_its_own(tmp_path):
+    arm = {"method": "group-threshold", "settings": {"group-threshold.attributes": ["age"]}}
+    planner, (entry,) = local.train(
+        tmp_path, {"methods": [arm], "train.epochs": 1, "data.phantom.validation": 200}
+    )
+    rows, card = planner.table("validation", None), read_card(entry.finish.folder)
+    scarcer = rows.groupby(["age", "Opacity"])["patient"].nunique().unstack(fill_value=0).min(axis=1)
+    assert {group: card.thresholds[group][0] is not None for group in scarcer.index} == (
+        scarcer >= 10
+    ).to_dict()
+    assert 0 < (scarcer >= 10).sum() < len(scarcer)
+
+
+def test_a_manifest_in_another_encoding_is_named_and_then_read(tmp_path):
+    root = write_phantom(PhantomSettings(train=20, validation=10, test=10), 32, Place.of(tmp_path))
+    manifest = Path(str(root), "manifest.csv")
+    pd.read_csv(manifest).assign(site="Zürich").to_csv(manifest, index=False, encoding="cp1252")
+    settings = {"data.format": "table", "data.root": str(root), "data.attributes": ["site"]}
+    with pytest.raises(InputError, match="--encoding"):
+        local.plan(tmp_path, settings)
+    planner, _ = local.plan(tmp_path, settings | {"data.encoding": "cp1252"})
+    assert set(planner.table("test", None)["site"]) == {"Zürich"}

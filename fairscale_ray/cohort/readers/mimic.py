@@ -17,7 +17,7 @@ from fairscale_ray.cohort.readers.records import (
 )
 from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.storage import Place
-from fairscale_ray.tables import as_numbers, find_column, read_table
+from fairscale_ray.tables import as_numbers, find_column
 
 _CXR = "https://physionet.org/content/mimic-cxr-jpg/"
 _IV = "the hosp folder of https://physionet.org/content/mimiciv/"
@@ -32,11 +32,11 @@ TABLES = (METADATA, LABELS, SPLIT, PATIENTS, ADMISSIONS)
 
 
 def read(folder: Folder, settings: DataSettings) -> Records:
-    table = read_table(
+    table = folder.read(
         folder.require(METADATA), ["dicom_id", "subject_id", "study_id", "ViewPosition", "StudyDate"]
     )
     patient, study, date = ids(table["subject_id"]), ids(table["study_id"]), as_numbers(table["StudyDate"])
-    labels = read_table(folder.require(LABELS), ["study_id", "No Finding"])
+    labels = folder.read(folder.require(LABELS), ["study_id", "No Finding"])
     findings = lookup(study, mentioned(labels, CHEXPERT_FINDINGS), ids(labels["study_id"]), LABELS.name)
     table["view"] = table["ViewPosition"]
     exclusions = {"no labels": findings["No Finding"].isna()}
@@ -45,13 +45,13 @@ def read(folder: Folder, settings: DataSettings) -> Records:
 
     find = folder.require if wants(settings, "sex") or wants(settings, "age") else folder.find
     if source := find(PATIENTS):
-        people = read_table(source, ["subject_id", "gender", "anchor_age", "anchor_year"])
+        people = folder.read(source, ["subject_id", "gender", "anchor_age", "anchor_year"])
         born = as_numbers(people["anchor_year"]) - as_numbers(people["anchor_age"])
         facts = pd.DataFrame({"sex": translate(people["gender"], "sex", SEX, settings), "born": born})
         facts = lookup(patient, facts, ids(people["subject_id"]), source.name)
         table["sex"], table["age"] = facts["sex"], date // 10000 - facts["born"]
     if source := (folder.require if wants(settings, "race") else folder.find)(ADMISSIONS):
-        admitted = _admissions(source, settings).reindex(pd.Index(patient)).set_axis(table.index)
+        admitted = _admissions(folder, source, settings).reindex(pd.Index(patient)).set_axis(table.index)
         conflict = admitted.pop("races") > 1
         table = table.join(admitted)
         if settings.race_conflicts != "first":
@@ -61,7 +61,7 @@ def read(folder: Folder, settings: DataSettings) -> Records:
 
     split = None
     if settings.split.official:
-        given = read_table(folder.require(SPLIT), ["dicom_id", "split"])
+        given = folder.read(folder.require(SPLIT), ["dicom_id", "split"])
         split = lookup(table["dicom_id"], given[["split"]], given["dicom_id"], SPLIT.name)["split"]
     clock = find_column(table, "StudyTime")
     time = date * 1e6 + (as_numbers(table[clock]).fillna(0) if clock else 0)
@@ -71,9 +71,9 @@ def read(folder: Folder, settings: DataSettings) -> Records:
     )
 
 
-def _admissions(source: Place, settings: DataSettings) -> pd.DataFrame:
+def _admissions(folder: Folder, source: Place, settings: DataSettings) -> pd.DataFrame:
     """Per patient, the first stated answers, and how many races were stated."""
-    table = read_table(source, ["subject_id"])
+    table = folder.read(source, ["subject_id"])
     if admitted := find_column(table, "admittime"):
         table = table.sort_values(admitted, kind="stable")
     race = translate(column(table, source.name, "race", "ethnicity"), "race", MIMIC_RACE, settings)
