@@ -74,7 +74,7 @@ def test_mistakes_are_explained(trained, tmp_path):
     with pytest.raises(InputError, match="would overwrite"):
         fairscale_ray.predict(models / "baseline" / "seed-0", root / "manifest.csv", root / "manifest.csv")
     manifest = (root / "manifest.csv").read_bytes()
-    with pytest.raises(InputError, match="already holds manifest.csv"):
+    with pytest.raises(InputError, match=r"already holds manifest\.csv"):
         fairscale_ray.predict(models / "baseline" / "seed-0", root / "images", root / "manifest.csv")
     assert (root / "manifest.csv").read_bytes() == manifest
     card = Path(shutil.copytree(models / "baseline" / "seed-0", tmp_path / "newer"), "model.json")

@@ -113,7 +113,7 @@ def test_an_audit_neither_replaces_a_studys_findings_nor_pools_its_splits(study,
     _, out, result = study
     file = out / "predictions" / "baseline" / "seed-0.parquet"
     options = {"label": "Opacity", "score": "score_Opacity", "group": "sex", "patient": "patient"}
-    with pytest.raises(InputError, match="already holds report.html"):
+    with pytest.raises(InputError, match=r"already holds report\.html"):
         fairscale_ray.audit(file, **options, out=out)
     chosen = "label == 'Opacity' and attribute == 'sex' and metric == 'tpr'"
     own = result.gaps.query(f"method == 'baseline' and {chosen}")["gap"].iloc[0]
