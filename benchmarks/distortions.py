@@ -9,8 +9,8 @@ from benchmarks import plain
 from benchmarks.timing import row, seconds
 from fairscale_ray.cohort.phantom import draw_brain, draw_chest
 from fairscale_ray.feed.pipeline import DaliPipeline
-from fairscale_ray.kernels import KINDS, Distortions
-from fairscale_ray.training.step import tune_device
+from fairscale_ray.models.devices import tune_device
+from fairscale_warp import KINDS, Distortions
 
 CPU, BATCH = torch.device("cpu"), 32
 TABLE = ((np.arange(256) / 255 - plain.MEAN) / plain.STD).astype(np.float32)

@@ -26,7 +26,7 @@ from benchmarks.simulated import (
 )
 from fairscale_ray.auditing.metrics import ADJUSTED, ALPHA, MATCHED, NO_RESULT
 from fairscale_ray.auditing.result import headline
-from fairscale_ray.small_cells import enough
+from fairscale_ray.common.small_cells import enough
 
 Events = Iterator[tuple[str, object, bool]]  # what is counted, in which cell, and whether it happened
 Scenario = Callable[[Cohort], Events]
@@ -164,6 +164,12 @@ def equal_methods(cohort: Cohort) -> Events:
     audit = cohort.audit({"fair": [fair + cohort.seed_effect(SEED_SPREAD) for _ in range(3)]})
     yield from _coverage("a mean over three seeds", headline(audit.metrics), rates_when_spread(SEED_SPREAD))
     yield from _false_alarms("a mean over three seeds", headline(audit.gaps), CORE)
+    unfair, merged = fair + SHIFT_TO_MARGIN * (cohort.group > 0), cohort.table.replace({"group": {"C": "B"}})
+    gap = rates_when_spread(SEED_SPREAD)["tpr"] - rates_when_spread(SEED_SPREAD, SHIFT_TO_MARGIN)["tpr"]
+    audit = cohort.audit(
+        {"unfair": [unfair + cohort.seed_effect(SEED_SPREAD) for _ in range(3)]}, merged, margin=gap
+    )
+    yield from _false_verdicts("a gap over three seeds", "", _gap(headline(audit.gaps), "tpr")["verdict"])
 
 
 def resampling_images(cohort: Cohort) -> Events:

@@ -9,15 +9,15 @@ import torch
 
 from benchmarks import plain
 from benchmarks.timing import row, seconds
+from fairscale_ray.cluster.connecting import connect
 from fairscale_ray.cohort.phantom import draw_chest
+from fairscale_ray.common.storage import Location
 from fairscale_ray.feed.order import gather, shuffle
 from fairscale_ray.feed.pipeline import pipeline
 from fairscale_ray.feed.ray_data import ResidentShards, StreamedShards
 from fairscale_ray.feed.shards import Shards, write_shard
-from fairscale_ray.kernels import KINDS, Distortions
-from fairscale_ray.storage import Place
-from fairscale_ray.sweep.cluster import connect
-from fairscale_ray.training.step import tune_device
+from fairscale_ray.models.devices import tune_device
+from fairscale_warp import KINDS, Distortions
 
 SIZE, BATCH, SHARD, ROWS = 224, 32, 256, 256 * 48
 
@@ -53,7 +53,7 @@ def measure():
         }
         shards = Shards(tuple(f"{folder}/{n}.parquet" for n in range(ROWS // SHARD)), (SIZE, SIZE), SHARD, 40)
         for file in shards.files:
-            write_shard(Place(file), np.resize(small, (SHARD, SIZE, SIZE)), {})
+            write_shard(Location(file), np.resize(small, (SHARD, SIZE, SIZE)))
         with connect(None):
             for mode, served in (
                 ("materialised", ResidentShards.of(shards)),

@@ -10,10 +10,11 @@ from torch.nn import functional
 from triton.testing import do_bench
 
 from benchmarks.timing import row, seconds, show
-from fairscale_ray.kernels import KINDS, Distortions, geometry, warp
-from fairscale_ray.training.network import Network
-from fairscale_ray.training.step import Step, make_optimizer, place, tune_device
-from fairscale_ray.training.team import Team
+from fairscale_ray.models.devices import on_device, tune_device
+from fairscale_ray.models.network import Network
+from fairscale_ray.training.process_group import ProcessGroup
+from fairscale_ray.training.step import Step, make_optimizer
+from fairscale_warp import KINDS, Distortions, geometry, warp
 
 GPU = torch.device("cuda")
 LABELS, BATCH, STEPS = 14, 128, 20
@@ -88,9 +89,9 @@ def step_rows(name):
 
     theirs = timed(plain_step)
     for compiled in (False, True):
-        network = place(copy.deepcopy(start), GPU)
+        network = on_device(copy.deepcopy(start), GPU)
         optimizer = make_optimizer("adamw", [{"params": network.parameters()}], 1e-3, 0.01)
-        step = Step(network, objective, optimizer, Team(GPU), bf16=True, compiled=compiled)
+        step = Step(network, objective, optimizer, ProcessGroup(GPU), bf16=True, compiled=compiled)
         assert abs(step(images, index).item() - on_cpu) < 0.01, "the first loss differs from the CPU's"
         ours = timed(lambda step=step: step(images, index))
         torch.cuda.set_sync_debug_mode("error")  # raises if a step makes the host wait

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from fairscale_ray.shortcuts.dependence import permutation_test
+from fairscale_ray.analysis.dependence import permutation_test
 
 PATIENTS, IMAGES, LABELS, SHUFFLES = 13_600, 58_615, 10, 100_000
 SHARES = ((0.76, 0.2, 0.04), (0.53, 0.47), (0.14, 0.3, 0.39, 0.17))  # race, sex, age

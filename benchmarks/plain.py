@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from fairscale_ray.cohort.phantom import PhantomSettings, write_phantom
-from fairscale_ray.storage import Place
+from fairscale_ray.common.storage import Location
 
 MEAN, STD = 0.449, 0.226
 
@@ -77,6 +77,6 @@ def score(network, batches):
 
 def phantom_study(folder, file_size, size, **patients):
     """A study over PNG files that are larger than the network's input, as real ones are."""
-    root = write_phantom(PhantomSettings(seed=77, **patients), file_size, Place.of(folder))
+    root = write_phantom(PhantomSettings(seed=77, **patients), file_size, Location.of(folder))
     data = {"root": str(root), "labels": ["Opacity", "Nodule"], "attributes": ["sex"], "image_size": size}
     return {"data": data | {"equalize": False}}

@@ -14,12 +14,13 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from fairscale_ray.cohort.build import build_cohort
+from fairscale_ray.cohort.build import list_cohort
 from fairscale_ray.cohort.phantom import draw_chest
 from fairscale_ray.cohort.settings import DataSettings
-from fairscale_ray.imaging.load import load_views
+from fairscale_ray.common.storage import Location
+from fairscale_ray.imaging.load import load_preprocessed
 from fairscale_ray.imaging.settings import Preprocessing
-from fairscale_ray.storage import Place
+from fairscale_ray.results.splits import hold_splits
 from tests import layouts
 
 FILES = 8
@@ -42,7 +43,7 @@ def radiograph(size: tuple[int, int], seed: int) -> Image.Image:
 
 
 def ours(path: Path) -> np.ndarray:
-    return load_views(str(path), None, [Preprocessing(shape=(224, 224))])[0]
+    return load_preprocessed(str(path), None, [Preprocessing(shape=(224, 224))])[0]
 
 
 def pillow(path: Path, resample: Image.Resampling) -> np.ndarray:
@@ -89,13 +90,14 @@ def measure_manifest(folder: Path) -> dict:
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
         (folder / file).touch()
     start = time.perf_counter()
-    cohort = build_cohort(DataSettings(format="mimic", root=str(folder)), Place.of(folder / "cache"))
+    data, out = DataSettings(format="mimic", root=str(folder)), Location.of(folder / "out")
+    cohort = hold_splits(list_cohort(data, out / "work"), data, out).cohort
     return {
         "stage": f"Building the manifest of {len(facts):,} MIMIC images, listing their files included",
         "peer": None,
         "ours_seconds": time.perf_counter() - start,
         "peer_seconds": None,
-        "agree": bool((cohort.rows["stamp"] != "").sum() == len(studies)),
+        "agree": bool(cohort.rows["stamp"].count() == len(studies)),
     }
 
 

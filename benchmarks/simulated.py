@@ -63,10 +63,10 @@ def true_values(setting: Setting, shift: float = 0.0) -> dict[str, float]:
     }
 
 
-def rates_when_spread(spread: float) -> dict[str, float]:
+def rates_when_spread(spread: float, shift: float = 0.0) -> dict[str, float]:
     """The mean TPR and FPR where the signal is also moved by a normal amount."""
     deviation = np.hypot(1, spread)
-    return {"tpr": ndtr((SEPARATION - CUT) / deviation), "fpr": ndtr(-CUT / deviation)}
+    return {"tpr": ndtr((SEPARATION + shift - CUT) / deviation), "fpr": ndtr((shift - CUT) / deviation)}
 
 
 class Cohort:

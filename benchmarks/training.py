@@ -14,15 +14,15 @@ import torch
 import fairscale_ray
 from benchmarks import plain
 from benchmarks.timing import row, seconds
+from fairscale_ray.common.storage import Location
 from fairscale_ray.feed.pipeline import pipeline
+from fairscale_ray.inference.scoring import Scorer
 from fairscale_ray.methods import METHODS
-from fairscale_ray.storage import Place
-from fairscale_ray.sweep.results import model_folder, publish_model
-from fairscale_ray.training.backbones import build_backbone, build_network
+from fairscale_ray.models.backbones.registry import build_backbone, build_network
+from fairscale_ray.models.devices import on_device, tune_device, uses_bf16
+from fairscale_ray.models.model import Model
+from fairscale_ray.results.publishing import model_folder
 from fairscale_ray.training.loop import Loop
-from fairscale_ray.training.model import Model
-from fairscale_ray.training.scoring import Scorer
-from fairscale_ray.training.step import place, tune_device, uses_bf16
 from tests import local
 
 CPU, BATCH = local.CPU.device, 32
@@ -34,13 +34,24 @@ def apart(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def our_loop(entry, steps):
-    trial = entry.finish.trial
-    network = place(build_network(trial.model, build_backbone(trial.model, trial.view.shape), 2), CPU)
-    scorer = Scorer(local.CPU, pipeline(CPU, plain.MEAN, plain.STD), uses_bf16("auto", CPU))
-    rows, parts = trial.train.rows.take(np.arange(steps * BATCH)), [part.build() for part in trial.parts]
+def our_loop(planned, steps):
+    trial = planned.trial
+    network = on_device(
+        build_network(trial.model, build_backbone(trial.model, trial.preprocessing.shape), 2), CPU
+    )
+    scorer = Scorer(pipeline(CPU, plain.MEAN, plain.STD), uses_bf16("auto", CPU))
+    rows, parts = trial.train.rows.take(np.arange(steps * BATCH)), [part.build() for part in trial.methods]
     return Loop(
-        network, parts, rows, trial.validation.rows, trial.train.shards, scorer, trial.settings, 0, "sex"
+        network,
+        parts,
+        rows,
+        trial.validation.rows,
+        trial.train.shards,
+        scorer,
+        local.CPU,
+        trial.settings,
+        0,
+        "sex",
     )
 
 
@@ -60,11 +71,11 @@ def steady_state(folder, study):
             "data.image_size": size,
             "methods": ["augment"],
         }
-        planner, (entry,) = local.plan(folder, settings, study)
+        plan, (planned,) = local.plan(folder, settings, study)
         theirs = apart(
-            plain_epoch_seconds, name, list(planner.table("train", None)["path"][: steps * BATCH]), size
+            plain_epoch_seconds, name, list(plan.table("train", None)["path"][: steps * BATCH]), size
         )
-        loop = our_loop(entry, steps)
+        loop = our_loop(planned, steps)
         ours = seconds(lambda loop=loop: loop.train_epoch(0), 1)
         yield row(
             f"Training {name}, {size} px",
@@ -84,13 +95,13 @@ def every_method(folder, study):
         "data.image_size": 128,
         "methods": ["baseline", *names],
     }
-    entries = local.plan(folder, settings, study)[1]
-    bare, images, index = our_loop(entries[0], 1).step, torch.randn(BATCH, 1, 128, 128), torch.arange(BATCH)
+    models = local.plan(folder, settings, study)[1]
+    bare, images, index = our_loop(models[0], 1).step, torch.randn(BATCH, 1, 128, 128), torch.arange(BATCH)
     pairs = {}
-    for entry in entries:
-        marks, loop = [], our_loop(entry, 7)
+    for planned in models:
+        marks, loop = [], our_loop(planned, 7)
         loop.train_epoch(0, lambda _, marks=marks: marks.append(time.perf_counter()))
-        pairs[entry.arm.name] = np.median(np.diff(marks)), seconds(lambda: bare(images, index), 2)
+        pairs[planned.arm.name] = np.median(np.diff(marks)), seconds(lambda: bare(images, index), 2)
     slowest = min(pairs, key=lambda name: pairs[name][1] / pairs[name][0])
     peer = "our own step on one resident batch"
     yield row(
@@ -105,7 +116,7 @@ def every_method(folder, study):
 
 def plain_scores(folder, files, tta):
     started = time.perf_counter()
-    model = Model.load(Place.of(folder), CPU)
+    model = Model.load(Location.of(folder), CPU)
     (ours,), card = model.networks, model.card
     network = torch.nn.Sequential(copy.deepcopy(ours.backbone), ours.head).to(
         memory_format=torch.contiguous_format
@@ -125,15 +136,12 @@ def our_scores(folder, files, tta):
 def predicting(folder, study):
     for name, count in (("resnet18", 600), ("densenet121", 240)):
         settings = {"model": {"name": name, "pretrained": False}, "data.image_size": 224, "train.epochs": 0}
-        planner, (entry,) = local.train(folder, settings, study)
-        publish_model(entry, Place.of(folder))
+        plan, (planned,) = local.publish(folder, settings, study)
         for tta in (False, True):
             files = list(
-                np.resize(
-                    planner.table("train", None)["path"].to_numpy(object), count // 10 if tta else count
-                )
+                np.resize(plan.table("train", None)["path"].to_numpy(object), count // 10 if tta else count)
             )
-            given = str(model_folder(entry, Place.of(folder))), files, tta
+            given = str(model_folder(planned, Location.of(folder))), files, tta
             (ours, found), (theirs, expected) = apart(our_scores, *given), apart(plain_scores, *given)
             agree = "its own views" if tta else bool(abs(found - expected).max() < 0.01)
             yield row(

@@ -8,7 +8,7 @@ from pydantic_core import to_jsonable_python
 
 from fairscale_ray.methods import METHODS
 from fairscale_ray.methods.recipe import settings_of
-from fairscale_ray.study import Study
+from fairscale_ray.study.schema import Study
 
 
 def nested(annotation):

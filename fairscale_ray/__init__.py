@@ -4,10 +4,13 @@ Each command is a function of the same name. They load on first use, so that `au
 torch or Ray.
 """
 
+import sys
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairscale_ray.errors import InputError
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.versions import VERSION
 
 if TYPE_CHECKING:
     from fairscale_ray.commands.audit import audit
@@ -15,17 +18,35 @@ if TYPE_CHECKING:
     from fairscale_ray.commands.explain import explain
     from fairscale_ray.commands.init import init
     from fairscale_ray.commands.inspect import inspect
+    from fairscale_ray.commands.load import load
     from fairscale_ray.commands.predict import predict
     from fairscale_ray.commands.run import run
     from fairscale_ray.commands.ui import ui
-    from fairscale_ray.training.predicting import wrap
+    from fairscale_ray.models.wrapping import wrap
 
-__version__ = "0.1.0"
-__all__ = ["InputError", "audit", "demo", "explain", "init", "inspect", "predict", "run", "ui", "wrap"]
+__version__ = VERSION
+__all__ = [
+    "InputError",
+    "audit",
+    "demo",
+    "explain",
+    "init",
+    "inspect",
+    "load",
+    "predict",
+    "run",
+    "ui",
+    "wrap",
+]
+
+# Ray puts a job's working directory on the path. If that is a checkout, its kernels must come with it.
+_KERNELS = Path(__file__).parents[1] / "kernels"
+if (_KERNELS / "fairscale_warp").is_dir() and str(_KERNELS) not in sys.path:
+    sys.path.insert(0, str(_KERNELS))
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "training.predicting" if name == "wrap" else f"commands.{name}"
+    module = "models.wrapping" if name == "wrap" else f"commands.{name}"
     return getattr(import_module(f"{__name__}.{module}"), name)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from fairscale_ray.quiet import NO_TELEMETRY
+from fairscale_ray.common.quiet import NO_TELEMETRY
 
 os.environ.update(NO_TELEMETRY, OMP_NUM_THREADS="1")  # the networks here are too small to gain from threads
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):  # never a cluster or a server of the user's

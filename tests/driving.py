@@ -15,7 +15,7 @@ import pandas as pd
 import psutil
 import yaml
 
-from fairscale_ray.study import with_value
+from fairscale_ray.study.loading import with_value
 
 BIN = Path(sys.executable).parent
 QUICK = {

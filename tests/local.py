@@ -2,18 +2,20 @@
 
 import torch
 
+from fairscale_ray.cohort.build import external_cohort, list_cohort, split_cohort
+from fairscale_ray.cohort.splits import split_patients
+from fairscale_ray.commands.stages import make_plan
+from fairscale_ray.common.storage import Location
 from fairscale_ray.feed.shards import ensure_shards
-from fairscale_ray.storage import Place
-from fairscale_ray.study import load_study
-from fairscale_ray.sweep.arms import study_arms
-from fairscale_ray.sweep.cohorts import read_cohorts
-from fairscale_ray.sweep.plan import Planner
-from fairscale_ray.sweep.preparing import lay_out_corpora
-from fairscale_ray.sweep.starts import fetch_start
-from fairscale_ray.training.team import Team
+from fairscale_ray.planning.cohorts import accept_cohorts, list_own_cohort
+from fairscale_ray.planning.initial_weights import fetch_initial_weights
+from fairscale_ray.results import publishing
+from fairscale_ray.results.splits import hold_splits
+from fairscale_ray.study.loading import load_study
+from fairscale_ray.training.process_group import ProcessGroup
 from fairscale_ray.training.worker import run_trial
 
-CPU = Team(torch.device("cpu"))
+CPU = ProcessGroup(torch.device("cpu"))
 TINY = {
     "name": "tiny",
     "data": {
@@ -30,37 +32,58 @@ TINY = {
 }
 
 
+def cohort(data, cache, extra=None, external=False):
+    """As a new output folder would get it."""
+    if external:
+        return external_cohort(data, cache, extra)
+    listing = list_cohort(data, cache, extra)
+    return split_cohort(
+        listing.cohort, split_patients(listing.cohort, data.split, listing.stated, None), data
+    )
+
+
+def cohorts(study, folder):
+    out = Location.of(folder)
+    splits = hold_splits(list_own_cohort(study, out / "work"), study.data, out)
+    return accept_cohorts(study, splits.cohort, out / "work")
+
+
 def plan(folder, overrides=(), study=TINY):
-    """The planner, and an entry per arm, seed and fold."""
-    study, work = load_study(study, overrides=overrides), Place.of(folder) / "work"
-    arms = study_arms(study)
-    corpora = lay_out_corpora(study, read_cohorts(study, work), arms, work)
-    for corpus in corpora.values():
-        for job in corpus.jobs:
-            ensure_shards(job, list(corpus.shards), corpus.folder)
-        assert corpus.read_receipts()
-    for arm in arms:
-        fetch_start(arm.candidates[0].model, study.data.shape, work)
-    planner = Planner(study, corpora, work)
-    entries = [
-        planner.entry(arm, candidate, seed, fold)
-        for arm in arms
+    """The plan with its shards built, and a model per arm, candidate, seed and fold."""
+    study, out = load_study(study, overrides=overrides), Location.of(folder)
+    accepted = cohorts(study, folder)
+    for sharded in make_plan(study, accepted, out).sharded.values():
+        for job in sharded.jobs:
+            ensure_shards(job, list(sharded.shards))
+    made = make_plan(study, accepted, out)
+    assert made.is_decoded
+    models = [
+        made.model(arm, candidate, seed, fold)
+        for arm in made.arms
         for candidate in arm.candidates
         for seed in study.seeds
-        for fold in planner.folds
+        for fold in made.folds
     ]
-    return planner, entries
+    return made, models
 
 
-def train(folder, overrides=(), study=TINY, team=CPU):
-    planner, entries = plan(folder, overrides, study)
-    for entry in entries:
-        if entry.finish.missing():
-            run_trial([entry.finish], team)
-    return planner, entries
+def train(folder, overrides=(), study=TINY, group=CPU):
+    made, models = plan(folder, overrides, study)
+    for model in models:
+        if model.evaluation.missing():
+            fetch_initial_weights(model.trial.model, model.trial.preprocessing, made.work)
+            run_trial([model.evaluation], group)
+    return made, models
+
+
+def publish(folder, overrides=(), study=TINY):
+    made, models = train(folder, overrides, study)
+    for result in publishing.finished_results(made, models):
+        publishing.publish(result, Location.of(folder))
+    return made, models
 
 
 def train_as_rank(rank, folder, overrides):
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    train(folder, overrides, team=Team(torch.device("cpu"), rank, 2))
+    train(folder, overrides, group=ProcessGroup(torch.device("cpu"), rank, 2))

@@ -1,6 +1,6 @@
 """A head and two one-CPU nodes on loopback. Each line on stdin replaces a node; the end of stdin stops all.
 
-Run it with the variables of `fairscale_ray.quiet.local_ray_environment`.
+Run it with the variables of `fairscale_ray.common.quiet.local_ray_environment`.
 """
 
 import os

@@ -15,11 +15,11 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from fairscale_ray.cli import app
+from fairscale_ray.cluster.connecting import connect
 from fairscale_ray.cohort.phantom import PhantomSettings, write_phantom
-from fairscale_ray.storage import Place
-from fairscale_ray.study import load_study
-from fairscale_ray.sweep.arms import study_arms
-from fairscale_ray.sweep.cluster import connect
+from fairscale_ray.common.storage import Location
+from fairscale_ray.planning.arms import study_arms
+from fairscale_ray.study.loading import load_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -72,7 +72,7 @@ def test_study_fragments_are_valid(name, monkeypatch):
 def readers_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.move(
-        str(write_phantom(PhantomSettings(train=40, validation=20, test=30), 32, Place.of("."))), "my-data"
+        str(write_phantom(PhantomSettings(train=40, validation=20, test=30), 32, Location.of("."))), "my-data"
     )
     table = pd.read_csv("my-data/manifest.csv").rename(columns={"Opacity": "Pneumonia", "Nodule": "Effusion"})
     table.to_csv("my-data/manifest.csv", index=False)

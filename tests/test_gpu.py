@@ -7,11 +7,11 @@ import torch
 import torch.distributed as dist
 
 from fairscale_ray.feed.pipeline import pipeline
-from fairscale_ray.kernels import KINDS, Distortions, Jitter, warp
 from fairscale_ray.methods import METHODS
 from fairscale_ray.methods.objective import Objective
-from fairscale_ray.training.team import Team
+from fairscale_ray.training.process_group import ProcessGroup
 from fairscale_ray.training.validation import auroc
+from fairscale_warp import KINDS, Distortions, Jitter, warp
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 GPU = torch.device("cuda:0")
@@ -32,8 +32,8 @@ def test_the_feed_gives_the_cpus_pixels_batch_after_batch(shape):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_no_method_makes_the_host_wait(name, tmp_path_factory):
-    (entry,) = local.plan(tmp_path_factory.getbasetemp(), {"methods": [name]})[1]
-    rows, part = entry.finish.trial.train.rows, entry.candidate.parts[0].build()
+    (planned,) = local.plan(tmp_path_factory.getbasetemp(), {"methods": [name]})[1]
+    rows, part = planned.trial.train.rows, planned.candidate.methods[0].build()
     part.setup(rows)
     objective = Objective([part.to(GPU)], rows).to(GPU)
     logits, index = torch.randn(32, 2, device=GPU, requires_grad=True), torch.arange(32, device=GPU)
@@ -54,18 +54,24 @@ def test_a_trial_learns_under_nccl(tmp_path, compiled):
             "train.epochs": 20,
             "train.compile": compiled,
         }
-        (entry,) = local.train(tmp_path, overrides, team=Team(GPU))[1]
+        (planned,) = local.train(tmp_path, overrides, group=ProcessGroup(GPU))[1]
     finally:
         dist.destroy_process_group()
     assert (
-        auroc(entry.finish.targets["test"].rows.labels[:, 0], entry.finish.read("test")["scores"][:, 0]) > 0.6
+        auroc(
+            planned.evaluation.targets["test"].rows.labels[:, 0], planned.evaluation.read("test").values[:, 0]
+        )
+        > 0.6
     )
 
 
 def test_compiled_trials_learn_one_after_another(tmp_path):
     overrides = {"methods": ["baseline", "fairalm"], "train.epochs": 10, "train.compile": True}
-    for entry in local.train(tmp_path, overrides, team=Team(GPU))[1]:
+    for planned in local.train(tmp_path, overrides, group=ProcessGroup(GPU))[1]:
         assert (
-            auroc(entry.finish.targets["test"].rows.labels[:, 0], entry.finish.read("test")["scores"][:, 0])
+            auroc(
+                planned.evaluation.targets["test"].rows.labels[:, 0],
+                planned.evaluation.read("test").values[:, 0],
+            )
             > 0.6
         )

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairscale_ray import InputError
-from fairscale_ray.groups import assign_groups, group_order
+from fairscale_ray.common.groups import assign_groups, group_order
 
 
 def groups(spec, **columns):

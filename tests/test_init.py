@@ -1,13 +1,13 @@
 import layouts
+import local
 import pandas as pd
 import pytest
 import yaml
 
-from fairscale_ray.cohort.build import build_cohort
 from fairscale_ray.commands.init import init
-from fairscale_ray.errors import InputError
-from fairscale_ray.storage import Place
-from fairscale_ray.study import load_study, recipe_path, recipes
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.storage import Location
+from fairscale_ray.study.loading import load_study, recipe_path, recipes
 
 WRITERS = {
     "mimic": layouts.write_mimic,
@@ -26,7 +26,7 @@ def test_each_layout_is_recognised_and_its_study_builds_a_cohort(format, tmp_pat
     assert (result.format, result.images, result.notes) == (format, len(facts), ())
     study = load_study(result.study)
     assert (study.name, study.data.root) == (root.name, str(root))
-    assert (build_cohort(study.data, Place.of(tmp_path)).rows["stamp"] != "").all()
+    assert (local.cohort(study.data, Location.of(tmp_path)).rows["stamp"].notna()).all()
 
 
 def test_missing_files_are_named_with_their_source(tmp_path):

@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fairscale_ray.analysis.gallery import phantom_gallery
 from fairscale_ray.cohort.phantom import COLLARBONES
 from fairscale_ray.commands.inspect import inspect
 from fairscale_ray.imaging.settings import Preprocessing
-from fairscale_ray.shortcuts.gallery import phantom_gallery
 
 QUICK = {"shuffles": 9999, "gallery": 1, "images_per_class": 40}
 
@@ -52,7 +52,7 @@ def test_the_difference_image_shows_the_planted_cue(phantom):
 def test_the_report_is_offline_and_names_no_patient_or_file(phantom):
     out, _ = phantom
     assert not re.search(rf"\bP\d+|\.png|https?://|{re.escape(str(out))}", text_of(out / "inspect.html"))
-    assert sorted(path.name for path in (out / "patient-images/gallery").iterdir()) == ["1.png", "images.csv"]
+    assert sorted(path.name for path in out.glob("patient-images/gallery/[!.]*")) == ["1.png", "images.csv"]
 
 
 def test_each_gallery_picture_is_its_own_and_none_is_blank():

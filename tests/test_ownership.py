@@ -8,7 +8,7 @@ from scored_cohorts import audited, scored_table
 
 import fairscale_ray
 from fairscale_ray import InputError
-from fairscale_ray.ownership import RECORDS, Output
+from fairscale_ray.results.ownership import RECORDS, Output
 
 
 def contents(folder):

@@ -12,8 +12,6 @@ import torch
 
 import fairscale_ray
 from fairscale_ray import InputError
-from fairscale_ray.storage import Place
-from fairscale_ray.sweep.results import publish_model
 
 
 @pytest.fixture(scope="module")
@@ -24,11 +22,10 @@ def trained(tmp_path_factory):
         "methods": ["baseline", "tta", "group-threshold"],
         "train.precision": "float32",
     }
-    planner, entries = local.train(folder, settings)
-    scores = planner.table("test", None).set_index("image")[[]]
-    for entry in entries:
-        publish_model(entry, Place.of(folder))
-        scores[entry.arm.name] = entry.finish.read("test")["scores"][:, 0]
+    plan, models = local.publish(folder, settings)
+    scores = plan.table("test", None).set_index("image")[[]]
+    for planned in models:
+        scores[planned.arm.name] = planned.evaluation.read("test").values[:, 0]
     return folder / "models", next(folder.rglob("manifest.csv")).parent, scores
 
 

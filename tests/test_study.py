@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from fairscale_ray import InputError
-from fairscale_ray.study import load_study, recipes
-from fairscale_ray.sweep.arms import study_arms
+from fairscale_ray.planning.arms import study_arms
+from fairscale_ray.study.loading import load_study, recipes
 
 TEXT = "data: {format: nih, root: films, labels: [Mass]}\ntrain: {learning_rate: 1e-4}\n"
 

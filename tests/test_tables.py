@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairscale_ray import InputError
-from fairscale_ray.storage import Place
-from fairscale_ray.tables import as_labels, as_numbers, as_text, read_table, write_csv
+from fairscale_ray.common.storage import Location
+from fairscale_ray.common.tables import as_labels, as_numbers, as_text, read_table, write_csv
 
 SAVED = {
     "plain.csv": "patient_id,score\n007,0.5\nNA,0.25\n",
@@ -102,6 +102,6 @@ def test_decimal_commas_give_the_same_numbers(numbers):
 
 def test_written_text_cannot_run_as_a_formula_and_reads_back(tmp_path):
     frame = pd.DataFrame({"=name": ["=1+1", "@a", "-b.png", "-1"], "value": [-1.5, 2, 3, 4]})
-    write_csv(frame, Place.of(tmp_path / "t.csv"))
+    write_csv(frame, Location.of(tmp_path / "t.csv"))
     assert (tmp_path / "t.csv").read_text() == "'=name,value\n'=1+1,-1.5\n'@a,2.0\n'-b.png,3.0\n-1,4.0\n"
     assert read_table(tmp_path / "t.csv").iloc[:, 0].tolist() == frame["=name"].tolist()

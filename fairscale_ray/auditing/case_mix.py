@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fairscale_ray.groups import assign_groups, group_codes, measurements
+from fairscale_ray.common.groups import assign_groups, group_codes, measurements
 
 BANDS = 5  # of equal size, for a measurement given no bands of its own
 

@@ -15,7 +15,7 @@ import pandas as pd
 
 from fairscale_ray.auditing.metrics import MACRO, METRICS
 from fairscale_ray.auditing.population import Grouping, Population
-from fairscale_ray.small_cells import FEWEST_PATIENTS, enough
+from fairscale_ray.common.small_cells import FEWEST_PATIENTS, enough
 
 STEPS = np.array([0, 0.01, 0.02, 0.05, 0.1, 0.2, np.inf])
 FINEST = STEPS[1]  # the report's usual precision for a rate
@@ -63,7 +63,7 @@ def _label_steps(population: Population, truth: np.ndarray) -> np.ndarray:
 
 
 def _patients(population: Population, rows: np.ndarray) -> np.ndarray:
-    return np.concatenate([by.patients(rows)[0] for by in population.groupings])
+    return np.concatenate([by.membership.count(rows).patients for by in population.groupings])
 
 
 def _class_steps(population: Population, rows: np.ndarray, single_parts: bool = False) -> np.ndarray:
@@ -92,7 +92,7 @@ def _sums(population: Population, rows: np.ndarray) -> Iterator[_Sum]:
     """Each shown group, and each attribute's shown groups together, against the groups that nearly fill it."""
     patient = population.patient[rows]
     most_rows_of_few = np.sort(np.bincount(patient))[1 - FEWEST_PATIENTS :].sum()
-    shown = {by.attribute: enough(by.patients(rows)[0]) for by in population.groupings}
+    shown = {by.attribute: enough(by.membership.count(rows).patients) for by in population.groupings}
     group = {by.attribute: by.group[rows].astype(np.intp) for by in population.groupings}
     for outer, inner in permutations(population.groupings, 2):
         outer_group, inner_group = group[outer.attribute], group[inner.attribute]

@@ -23,9 +23,9 @@ from fairscale_ray.auditing.population import Population
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.auditing.settings import AuditSettings
 from fairscale_ray.auditing.verdicts import Judge, beats_chance
-from fairscale_ray.errors import InputError, suggest
-from fairscale_ray.groups import attribute_name
-from fairscale_ray.tables import MOST_LABELS
+from fairscale_ray.common.errors import InputError, suggest
+from fairscale_ray.common.groups import attribute_name
+from fairscale_ray.common.tables import MOST_LABELS
 
 __all__ = ["Audit", "Scored", "audit_scores", "complete_settings"]
 
@@ -90,27 +90,26 @@ def complete_settings(
 ) -> AuditSettings:
     """Fill in the reference and the primary claim, or refuse them. Cheap enough to call before training."""
 
-    def chosen(what: str, given: str | None, choices: Sequence[str]) -> str:
-        if not choices:
-            raise InputError(f"An audit needs a {what}, and there is none.")
-        if given is not None and given not in choices:
+    def require(what: str, given: str, choices: Sequence[str]) -> None:
+        if given not in choices:
             raise InputError(f"The {what} {given!r} is not among those audited. {suggest(given, choices)}")
-        return choices[0] if given is None else given
 
+    for what, choices in (("label", labels), ("attribute", attributes), ("model", methods)):
+        if not choices:
+            raise InputError(f"An audit needs at least one {what}.")
     if len(labels) > MOST_LABELS:
         raise InputError(f"There are {len(labels):,} labels; the most is {MOST_LABELS}. Take them in parts.")
-    primary = settings.primary
-    label = chosen("primary label", primary.label, [*labels, MACRO] if len(labels) > 1 else labels)
-    attribute = primary.attribute and attribute_name(primary.attribute)
-    attribute = chosen("primary attribute", attribute, [attribute_name(spec) for spec in attributes])
-    if (primary.metric == "underdiagnosis" and not is_no_finding(label)) or (
-        "underdiagnosis" in settings.verdict_metrics and not any(map(is_no_finding, labels))
-    ):
+    claim, reference = settings.primary.among(labels, attributes), settings.reference or methods[0]
+    require("primary label", claim.label, [*labels, MACRO] if len(labels) > 1 else labels)
+    require("primary attribute", claim.attribute, [attribute_name(spec) for spec in attributes])
+    require("reference", reference, methods)
+    wrong_claim = claim.metric == "underdiagnosis" and not is_no_finding(claim.label)
+    wrong_verdict = "underdiagnosis" in settings.verdict_metrics and not any(map(is_no_finding, labels))
+    if wrong_claim or wrong_verdict:
         raise InputError(
             "The underdiagnosis rate belongs to a label called No Finding. Use tpr or fpr instead."
         )
-    primary = primary.model_copy(update={"label": label, "attribute": attribute})
-    reference = chosen("reference", settings.reference, methods)
+    primary = settings.primary.model_copy(update=claim._asdict())
     return settings.model_copy(update={"primary": primary, "reference": reference})
 
 

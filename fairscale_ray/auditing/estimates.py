@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fairscale_ray.auditing.metrics import METRICS
-from fairscale_ray.small_cells import enough
+from fairscale_ray.auditing.metrics import METRICS, TOO_FEW
+from fairscale_ray.common.small_cells import enough
 
 
 @dataclass(frozen=True)
@@ -77,26 +77,47 @@ class Estimates:
         self, tail: float | np.ndarray, growth: float | np.ndarray = 1.0
     ) -> tuple[np.ndarray, np.ndarray]:
         """Lower and upper bounds that each miss with chance `tail`, in a cohort `growth` times this one."""
-        value, size = self.value, self.size * growth
+        size = self.size * growth
         between_seeds = np.square(self.seed_noise).sum(-1)
         variance = self.patient_variance / growth + between_seeds
-        # The 2/k terms keep an interval open when a small group happens to show no variation.
-        padded = variance + 2 / size**2
-        z = quantile(tail, between_seeds**2 / max(self.seeds - 1, 1) / variance**2)
+        z = quantile_over_seeds(tail, between_seeds / variance, self.seeds)
+        slack = self.slack / np.sqrt(growth)[..., None]
         kind, lowest = self.trait("interval"), self.trait("lowest")
-        wilson = _wilson(value, z, effective_size=(value * (1 - value) + 2 / size) / padded)
-        reach, slack = z * np.sqrt(padded), self.slack / np.sqrt(growth)[..., None]
-        normal = np.stack([value - slack[..., 0] - reach, value + slack[..., 1] + reach])
-        factor = np.exp(np.minimum(z * np.sqrt(variance / value**2 + 2 / size), 30))
-        logarithmic = np.stack([value / factor, value * factor])
-        bounded = np.clip(np.where(kind == "wilson", wilson, normal), lowest, 1)
-        low, high = np.where(kind == "log", logarithmic, bounded)
-        return np.minimum(low, value), np.maximum(high, value)
+
+        wilson = _wilson_bounds(self.value, variance, size, z)
+        normal = _normal_bounds(self.value, variance, size, z, slack)
+        logarithmic = _logarithmic_bounds(self.value, variance, size, z)
+        low, high = np.select(
+            [kind == "wilson", kind == "log"],
+            [wilson.clip(lowest, 1), logarithmic],
+            default=normal.clip(lowest, 1),
+        )
+        return np.minimum(low, self.value), np.maximum(high, self.value)
 
 
-def _wilson(rate: np.ndarray, z: np.ndarray, effective_size: np.ndarray) -> np.ndarray:
+# In each of these three, a term in 2 / size keeps the interval open when a small group shows no variation.
+
+
+def _normal_bounds(
+    value: np.ndarray, variance: np.ndarray, size: np.ndarray, z: np.ndarray, slack: np.ndarray
+) -> np.ndarray:
+    reach = z * np.sqrt(variance + 2 / size**2)
+    return np.stack([value - slack[..., 0] - reach, value + slack[..., 1] + reach])
+
+
+def _logarithmic_bounds(
+    value: np.ndarray, variance: np.ndarray, size: np.ndarray, z: np.ndarray
+) -> np.ndarray:
+    reach = z * np.sqrt(variance / value**2 + 2 / size)
+    factor = np.exp(np.minimum(reach, 30))
+    return np.stack([value / factor, value * factor])
+
+
+def _wilson_bounds(rate: np.ndarray, variance: np.ndarray, size: np.ndarray, z: np.ndarray) -> np.ndarray:
+    effective_size = (rate * (1 - rate) + 2 / size) / (variance + 2 / size**2)
     shrink = z**2 / effective_size
-    centre, half = rate + shrink / 2, np.sqrt(shrink * rate * (1 - rate) + shrink**2 / 4)
+    centre = rate + shrink / 2
+    half = np.sqrt(shrink * rate * (1 - rate) + shrink**2 / 4)
     return np.stack([centre - half, centre + half]) / (1 + shrink)
 
 
@@ -111,6 +132,14 @@ def quantile(tail: float | np.ndarray, inverse_freedom: float | np.ndarray) -> n
         else:
             result[chosen] = -NormalDist().inv_cdf(each)
     return result
+
+
+def quantile_over_seeds(tail: float | np.ndarray, share: float | np.ndarray, seeds: int) -> np.ndarray:
+    """For one method's mean, given the share of its variance that lies between seeds.
+
+    Welch would square that share. With three seeds it is often underestimated, and his intervals cover 92%.
+    """
+    return quantile(tail, share / max(seeds - 1, 1))
 
 
 @cache
@@ -173,7 +202,7 @@ def over_labels(each: Estimates, compared: np.ndarray) -> Estimates:
     partial = np.char.mod(f"over %d of {len(used)} labels", count)
     note = np.where(count < len(used), partial, "").astype(object)
     note = np.where(np.isnan(by_seed[..., 0]), "undefined for the labels averaged", note)
-    note = np.where(enough(patients), note, "too few patients")
+    note = np.where(enough(patients), note, TOO_FEW)
     size = count**2 / np.where(used, 1 / each.size, 0).sum(0)
     arrays = (by_seed, np.nan_to_num(mean(each.noise)), patients, size, mean(each.slack), note)
     return Estimates(each.metrics, *(array[None] for array in arrays))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fairscale_ray.auditing.estimates import Estimates, quantile
+from fairscale_ray.auditing.estimates import Estimates, quantile, quantile_over_seeds
 from fairscale_ray.auditing.metrics import ALPHA
 
 Columns = dict[str, np.ndarray]
@@ -46,8 +46,7 @@ def _pairs(each: Estimates, tail: np.ndarray, growth: float | np.ndarray) -> tup
         # A seed often moves all groups together, so what counts is its effect on their differences.
         between_seeds = np.square(each.seed_noise[..., :, None, :] - each.seed_noise[..., None, :, :]).sum(-1)
         variance = np.square(reach / quantile(tail, np.array(0))[..., None]) + between_seeds
-        inverse_freedom = between_seeds**2 / (each.seeds - 1) / variance**2
-        reach = quantile(tail[..., None], inverse_freedom) * np.sqrt(variance)
+        reach = quantile_over_seeds(tail[..., None], between_seeds / variance, each.seeds) * np.sqrt(variance)
     return difference, reach
 
 

@@ -10,10 +10,10 @@ import pandas as pd
 from fairscale_ray.auditing.case_mix import case_mix_name, case_mix_values
 from fairscale_ray.auditing.joining import Keys, exam_columns, join
 from fairscale_ray.auditing.pooling import refuse_stacked, rows_of_split, split_column
-from fairscale_ray.errors import InputError, suggest
-from fairscale_ray.groups import assign_groups, attribute_name, source_columns
-from fairscale_ray.small_cells import Tally
-from fairscale_ray.tables import (
+from fairscale_ray.common.errors import InputError, suggest
+from fairscale_ray.common.groups import assign_groups, attribute_name, source_columns
+from fairscale_ray.common.small_cells import Tally
+from fairscale_ray.common.tables import (
     Source,
     Uncertain,
     as_labels,

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fairscale_ray.errors import InputError, some
-from fairscale_ray.tables import as_ids, find_column, id_key
+from fairscale_ray.common.errors import InputError, some
+from fairscale_ray.common.joins import look_up
+from fairscale_ray.common.tables import as_ids, find_column, id_key
 
 # Finest first, as an exam may have several images.
 _EXAM_IDS = (
@@ -88,23 +89,20 @@ def join(
     column, such as a label, that is refused: the key is too coarse, and one of `shared` may be finer.
     """
     used = keys.second.isin(keys.first.dropna())
-    by_id = other[used].groupby(keys.second[used].to_numpy(), sort=False)
-    conflicts = by_id.nunique() > 1
-    for name in conflicts.columns[conflicts.any()].intersection(decisive):
+    values, disputed = look_up(keys.first, other, keys.second)
+    for name in disputed.columns[disputed.any()].intersection(decisive):
         offer = f" Both tables also have {some(map(repr, shared))}." if shared else ""
         raise InputError(
-            f"The second table gives {conflicts[name].sum():,} of its {keys.first.name!r} more than one {name!r}. "
-            f"Keep one row for each, or join on a finer id with --on.{offer}"
+            f"The second table gives {keys.first[disputed[name]].nunique():,} of its {keys.first.name!r} more "
+            f"than one {name!r}. Keep one row for each, or join on a finer id with --on.{offer}"
         )
-    values = by_id.first().mask(conflicts).reindex(keys.first).set_axis(keys.first.index)
     unmatched = f"Rows with no match in the second table, whose {', '.join(other.columns)} count as missing"
     ours = {unmatched: ~keys.first.isin(keys.second.dropna())}
-    for name in conflicts:
-        disputed = keys.first.isin(conflicts.index[conflicts[name]])
-        ours[f"Rows whose matches in the second table disagree on {name}, which counts as missing"] = disputed
+    for name, rows in disputed.items():
+        ours[f"Rows whose matches in the second table disagree on {name}, which counts as missing"] = rows
+    repeated = used & keys.second.duplicated()
     theirs = {
         "Rows of the second table that match no audited row": ~used,
-        "Rows of the second table that repeat an id, merged with its first row": used
-        & keys.second.duplicated(),
+        "Rows of the second table that repeat an id, merged with its first row": repeated,
     }
     return values, ours, theirs

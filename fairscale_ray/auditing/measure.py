@@ -12,7 +12,7 @@ from fairscale_ray.auditing.matching import Match, overall_tpr
 from fairscale_ray.auditing.metrics import ADJUSTED, MATCHED, METRICS
 from fairscale_ray.auditing.population import Grouping, Population
 from fairscale_ray.auditing.standardise import standard_weights
-from fairscale_ray.small_cells import enough
+from fairscale_ray.common.small_cells import enough
 
 NO_THRESHOLD, NOT_PROBABILITIES = "no threshold", "scores are not probabilities"
 UNMATCHED = "no threshold gives the reference's TPR"
@@ -148,7 +148,10 @@ def _estimate(
     replicates = np.stack([by_name[name] for name in metrics])
     slack = np.stack([slack_by_name.get(name, np.zeros((len(grouping.names), 2))) for name in metrics])
 
-    people = {basis: grouping.patients(chosen * weight) for basis, chosen in column.bases.items()}
+    people = {
+        basis: grouping.membership.effective_patients(chosen * weight)
+        for basis, chosen in column.bases.items()
+    }
     people["both"] = np.minimum(people["scored positive"], people["scored negative"])
     scarcer = np.where(people["scored positive"][0] <= people["scored negative"][0], "positive", "negative")
     patients, size = np.stack([people[METRICS[name].basis] for name in metrics], 1)

@@ -5,6 +5,7 @@ from typing import Literal
 
 ALL, MISSING, MACRO, MEAN, GAP = "all", "missing", "macro", "mean", "gap"
 ALPHA = 0.05
+TOO_FEW = "too few patients"  # a note
 
 Basis = Literal["positive", "negative", "both", "called", "scored", "labelled"]
 

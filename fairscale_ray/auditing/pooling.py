@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from fairscale_ray.errors import InputError, some, suggest
-from fairscale_ray.groups import name_words
-from fairscale_ray.tables import SPLIT_SPELLINGS, as_text, split_names
+from fairscale_ray.common.errors import InputError, some, suggest
+from fairscale_ray.common.groups import name_words
+from fairscale_ray.common.tables import SPLIT_SPELLINGS, as_text, split_names
 
 _FINDING_WORDS = {"finding", "pathology", "abnormality", "task"}
 _STACKED_WORDS = _FINDING_WORDS | {

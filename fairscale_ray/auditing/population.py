@@ -9,9 +9,10 @@ import pandas as pd
 
 from fairscale_ray.auditing.case_mix import CaseMix, case_mix_values
 from fairscale_ray.auditing.metrics import ALL, GAP, MACRO, MISSING
-from fairscale_ray.errors import InputError
-from fairscale_ray.groups import attribute_name, group_codes, source_columns
-from fairscale_ray.small_cells import enough
+from fairscale_ray.common.counts import Membership
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.groups import attribute_name, group_codes, source_columns
+from fairscale_ray.common.small_cells import enough
 
 RECORDED, NOT_RECORDED = "recorded", "not recorded"
 
@@ -26,9 +27,7 @@ class Grouping:
     first: int
     """Where its groups start among those of all attributes."""
     group: np.ndarray
-    member: np.ndarray
-    """Numbers each (patient, group) pair: a patient may be in two groups, as when they age."""
-    member_group: np.ndarray
+    membership: Membership
     case_mix: CaseMix | None = None
     derived: bool = False
     """It sets the patients who lack another attribute against the rest."""
@@ -44,14 +43,6 @@ class Grouping:
     @property
     def compared(self) -> slice:
         return slice(self.first, self.first + int(self.is_compared.sum()))
-
-    def patients(self, weight: np.ndarray) -> np.ndarray:
-        """Per group: the patients with any weight, and their effective number (Σm)² / Σm²."""
-        each = np.bincount(self.member, weight)
-        count, total, squares = (
-            np.bincount(self.member_group, part, len(self.names)) for part in (each > 0, each, each * each)
-        )
-        return np.stack([count, total * total / np.maximum(squares, 1e-300)])
 
     def rows(self, chosen: np.ndarray) -> np.ndarray:
         return np.bincount(self.group[chosen], minlength=len(self.names))
@@ -85,9 +76,9 @@ class Population:
         groupings: list[Grouping] = []
 
         def add(attribute: str, names: list[str], group: np.ndarray, **rest: Any) -> None:
-            member, pairs = pd.factorize(patient * len(names) + group)
+            membership = Membership.of(patient, group, len(names))
             first = groupings[-1].span.stop if groupings else 0
-            groupings.append(Grouping(attribute, names, first, group, member, pairs % len(names), **rest))
+            groupings.append(Grouping(attribute, names, first, group, membership, **rest))
 
         add(ALL, [ALL], np.zeros(len(cohort), np.uint8))
         adjusters = {spec: case_mix_values(cohort, spec) for spec in adjust_for}
@@ -136,20 +127,22 @@ class Population:
 
     def counts(self) -> pd.DataFrame:
         """Images and patients by label and group, before any model is involved."""
-        parts = [
-            {
-                "label": label,
-                "attribute": grouping.attribute,
-                "group": grouping.names,
-                "images": np.bincount(grouping.group),
-                "patients": np.bincount(grouping.member_group),
-                "positives": grouping.rows(truth == 1),
-                "positive_patients": grouping.patients(truth == 1)[0].astype(int),
-                "negative_patients": grouping.patients(truth == 0)[0].astype(int),
-                "unlabelled": grouping.rows(np.isnan(truth)),
-                "unlabelled_patients": grouping.patients(np.isnan(truth))[0].astype(int),
-            }
-            for label, truth in zip(self.labels, self.truth.T, strict=True)
-            for grouping in self.groupings
-        ]
-        return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
+        parts = []
+        for label, truth in zip(self.labels, self.truth.T, strict=True):
+            for grouping in self.groupings:
+                count = grouping.membership.count
+                whole, positive, unlabelled = count(), count(truth == 1), count(np.isnan(truth))
+                columns = {
+                    "label": label,
+                    "attribute": grouping.attribute,
+                    "group": grouping.names,
+                    "images": whole.images,
+                    "patients": whole.patients,
+                    "positives": positive.images,
+                    "positive_patients": positive.patients,
+                    "negative_patients": count(truth == 0).patients,
+                    "unlabelled": unlabelled.images,
+                    "unlabelled_patients": unlabelled.patients,
+                }
+                parts.append(pd.DataFrame(columns))
+        return pd.concat(parts, ignore_index=True)

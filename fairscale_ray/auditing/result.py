@@ -1,5 +1,6 @@
 """What an audit found."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -8,11 +9,13 @@ import pandas as pd
 from fairscale_ray.auditing import sharing
 from fairscale_ray.auditing.disclosure import rounding_steps
 from fairscale_ray.auditing.measure import Scored
-from fairscale_ray.auditing.metrics import MEAN
+from fairscale_ray.auditing.metrics import ALL, MACRO, MEAN
 from fairscale_ray.auditing.population import Population
 from fairscale_ray.auditing.settings import AuditSettings
 from fairscale_ray.auditing.verdicts import FAIL, INCONCLUSIVE, PASS
-from fairscale_ray.small_cells import CountRule, Tally
+from fairscale_ray.common.small_cells import CountRule, Tally
+
+TABLES = ("metrics", "gaps", "comparisons")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -64,11 +67,27 @@ class Audit:
         """The reference comes first."""
         return list(dict.fromkeys(model.method for model in self.models))
 
+    def overall_auroc(self) -> pd.DataFrame:
+        """The shared rows of AUROC over all patients and labels, per method and seed."""
+        labels, table = self.population.labels, self.shared.metrics
+        label = MACRO if len(labels) > 1 else labels[0]
+        return table[(table["label"] == label) & (table["attribute"] == ALL) & (table["metric"] == "auroc")]
+
+    def primary_gaps(self) -> pd.DataFrame:
+        """The shared rows of the primary claim's gap, per method and seed."""
+        claim, table = self.settings.primary.model_dump(), self.shared.gaps
+        return table[(table[list(claim)] == claim).all(axis=1)]
+
     def __repr__(self) -> str:
         return (
             f"Audit(methods={self.methods}, labels={self.population.labels}, "
             f"attributes={self.population.attributes}, verdict={self.verdict!r})"
         )
+
+
+def shared_table(audits: Sequence[Audit], name: str) -> pd.DataFrame:
+    """One of TABLES over several cohorts, as it may be shared."""
+    return pd.concat([getattr(audit.shared, name) for audit in audits])
 
 
 def headline(table: pd.DataFrame) -> pd.DataFrame:

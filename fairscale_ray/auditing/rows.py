@@ -43,7 +43,10 @@ def metric_rows(population: Population, each: Estimates) -> pd.DataFrame:
     def count(chosen: np.ndarray, of_patients: bool = False) -> np.ndarray:
         by_label = [
             np.concatenate(
-                [by.patients(rows)[0] if of_patients else by.rows(rows) for by in population.groupings]
+                [
+                    by.membership.count(rows).patients if of_patients else by.rows(rows)
+                    for by in population.groupings
+                ]
             )
             for rows in chosen.T
         ]
@@ -59,7 +62,9 @@ def metric_rows(population: Population, each: Estimates) -> pd.DataFrame:
 def gap_rows(population: Population, each: Estimates, judge: Judge | None) -> list[pd.DataFrame]:
     positive = population.truth == 1
     whole = population.groupings[0]
-    positive_patients = np.array([whole.patients(rows)[0] for rows in (*positive.T, positive.any(1))])
+    positive_patients = np.array(
+        [whole.membership.count(rows).patients for rows in (*positive.T, positive.any(1))]
+    )
     frames = []
     for grouping in compared(population):
         part = each.groups(grouping.compared)

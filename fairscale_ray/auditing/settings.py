@@ -1,10 +1,12 @@
 """The `audit:` section of a study file."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from fairscale_ray.settings import Settings
+from fairscale_ray.common.groups import attribute_name
+from fairscale_ray.common.settings import Settings
 
 JudgedMetric = Literal[
     "auroc", "auprc", "tpr", "fpr", "precision", "error_rate", "selection_rate", "underdiagnosis", "brier"
@@ -20,6 +22,16 @@ class Primary(Settings):
     """The attribute of the primary claim; by default the first."""
     metric: JudgedMetric = "tpr"
     """The metric whose gap the primary claim is about."""
+
+    def among(self, labels: Sequence[str], attributes: Sequence[str]) -> "Claim":
+        """With the defaults filled in."""
+        return Claim(self.label or labels[0], attribute_name(self.attribute or attributes[0]), self.metric)
+
+
+class Claim(NamedTuple):
+    label: str
+    attribute: str
+    metric: str
 
 
 class AuditSettings(Settings):

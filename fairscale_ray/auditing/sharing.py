@@ -8,11 +8,10 @@ import pandas as pd
 
 from fairscale_ray.auditing.disclosure import FINEST
 from fairscale_ray.auditing.measure import NO_THRESHOLD, NOT_PROBABILITIES, OTHER_MIX, UNMATCHED
-from fairscale_ray.auditing.metrics import GAP, MISSING
+from fairscale_ray.auditing.metrics import GAP, MISSING, TOO_FEW
 from fairscale_ray.auditing.verdicts import FAIL, PASS
-from fairscale_ray.small_cells import CountRule, enough
+from fairscale_ray.common.small_cells import CountRule, enough
 
-TOO_FEW = "too few patients"
 _CELL = ["label", "attribute", "group", "metric"]
 _MEASURED_BY = {
     "parity_difference": ["selection_rate"],

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fairscale_ray.auditing.population import Grouping
-from fairscale_ray.small_cells import enough
+from fairscale_ray.common.small_cells import enough
 
 LEAST_OVERLAP = 0.5  # of the two largest groups' rows, in strata that they share
 LEAST_KEPT = 0.95  # of those strata's rows, once smaller groups have narrowed them
@@ -19,7 +19,7 @@ def standard_weights(grouping: Grouping, truth: np.ndarray) -> np.ndarray:
     for rows in (truth == 0, truth == 1):
         counts = np.zeros((len(grouping.names), mix.stratum.max() + 1))
         np.add.at(counts, (grouping.group[rows], mix.stratum[rows]), 1)
-        counts *= _comparable(counts, enough(grouping.patients(rows)[0]) & grouping.is_compared)
+        counts *= _comparable(counts, enough(grouping.membership.count(rows).patients) & grouping.is_compared)
         rows = rows & (counts[grouping.group, mix.stratum] > 0)
         if rows.any():
             group, stratum = grouping.group[rows], mix.stratum[rows]

@@ -5,7 +5,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from fairscale_ray.settings import Settings
+from fairscale_ray.common.settings import Settings
 
 
 class ThresholdRule(Settings):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairscale_ray.auditing.estimates import Estimates, quantile
+from fairscale_ray.auditing.estimates import Estimates, quantile_over_seeds
 from fairscale_ray.auditing.gaps import Columns, gap_high, gap_low
 from fairscale_ray.auditing.metrics import ALPHA, is_no_finding
 from fairscale_ray.auditing.population import Grouping, Population
@@ -43,8 +43,8 @@ def _lower_bound(terms: dict[int, Estimates], label: int, groups: np.ndarray) ->
 
     between_seeds = np.square(mean("seed_noise")).sum()
     variance = np.square(mean("noise")).mean() + 2 / size.sum() ** 2 + between_seeds
-    inverse_freedom = between_seeds**2 / max(terms[1].seeds - 1, 1) / variance**2
-    return float(mean("value") - quantile(ALPHA / 2, inverse_freedom) * np.sqrt(variance))
+    reach = quantile_over_seeds(ALPHA / 2, between_seeds / variance, terms[1].seeds) * np.sqrt(variance)
+    return float(mean("value") - reach)
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Judge:
         """The verdicts, as a function of how many times larger than this one the cohort is."""
         every = self.estimates.groups(grouping.span).only(list(metrics))
         compared = every.groups(slice(grouping.is_compared.sum()))
-        shares = np.bincount(grouping.member_group) / (self.population.patient.max() + 1)
+        shares = grouping.membership.count().patients / (self.population.patient.max() + 1)
 
         def verdicts(growth: float | np.ndarray) -> np.ndarray:
             too_few = ~every.eligible_at(growth)

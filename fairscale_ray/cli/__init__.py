@@ -6,7 +6,7 @@ import typer
 
 from fairscale_ray.cli import models, studies
 from fairscale_ray.cli.audit import audit
-from fairscale_ray.errors import InputError, RunError
+from fairscale_ray.common.errors import InputError, RunError
 
 app = typer.Typer(
     help="Measure and reduce demographic bias in medical-image classifiers.",

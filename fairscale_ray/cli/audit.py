@@ -106,7 +106,7 @@ def audit(
 ) -> None:
     """Audit any model's scores for gaps between groups of patients."""
     from fairscale_ray.commands.audit import audit as run_audit
-    from fairscale_ray.errors import InputError
+    from fairscale_ray.common.errors import InputError
 
     if fail_on and margin is None:
         raise InputError(

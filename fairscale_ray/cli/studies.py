@@ -9,7 +9,7 @@ import fairscale_ray
 from fairscale_ray.cli.options import Encoding, Stopping
 
 if TYPE_CHECKING:
-    from fairscale_ray.commands.run import RunResult
+    from fairscale_ray.commands.load import RunResult
 
 StudyFile = Annotated[str, typer.Argument(metavar="STUDY", help="A study file; `init` writes one.")]
 Out = Annotated[str, typer.Option(metavar="DIR", help="The output folder, on a disk or at s3://…")]
@@ -58,7 +58,7 @@ def run(
     overrides: Set = None,
     encoding: DataEncoding = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show trials, resources, disk and what is done.")
+        bool, typer.Option("--dry-run", help="Show trials, resources, disk, what is done and any refusal.")
     ] = False,
     overwrite: Annotated[
         bool,
@@ -69,7 +69,7 @@ def run(
     ] = None,
 ) -> None:
     """Prepare, train methods × seeds, predict, audit and report. Run it again to resume or to add trials."""
-    from fairscale_ray.study import load_study
+    from fairscale_ray.study.loading import load_study
 
     loaded = load_study(study, data, _settings(overrides, encoding))
     if fail_on and loaded.audit.margin is None:
@@ -77,11 +77,13 @@ def run(
             "--fail-on needs a verdict, and a verdict needs audit.margin in the study."
         )
     if dry_run:
-        plan = fairscale_ray.run(loaded, out, dry_run=True)
+        plan = fairscale_ray.run(loaded, out, dry_run=True, overwrite=overwrite)
         print(plan.trials.to_string(index=False), f"Trials: {plan.layout}", sep="\n")
         state = "built" if plan.shards_built else "to build"
         print(f"Shards: {plan.images:,} images, {plan.shard_bytes / 1e6:,.0f} MB, {state}")
         print(f"Models: about {plan.model_bytes / 1e6:,.0f} MB")
+        if plan.refusals:
+            raise fairscale_ray.InputError("\n".join(["The run would be refused.", *plan.refusals]))
         return
     _conclude(result := fairscale_ray.run(loaded, out, overwrite=overwrite))
     if fail_on and any(audit.verdict in (Stopping.FAIL, *fail_on) for audit in result.audits):
@@ -108,7 +110,7 @@ def _conclude(result: "RunResult") -> None:
     from rich.console import Console
     from rich.table import Table
 
-    from fairscale_ray.report.study_sweep import outcome_table
+    from fairscale_ray.report.outcome import outcome_table
 
     for audit in result.audits:
         outcome, claim = outcome_table(audit), audit.settings.primary

@@ -1,7 +1,7 @@
 """A dataset's folder to a cohort."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,53 +13,84 @@ from fairscale_ray.cohort.masks import find_masks
 from fairscale_ray.cohort.phantom import write_phantom
 from fairscale_ray.cohort.readers import READERS
 from fairscale_ray.cohort.readers.records import Records
-from fairscale_ray.cohort.recoding import BUILT_IN, recode
+from fairscale_ray.cohort.recoding import BUILT_IN
 from fairscale_ray.cohort.rules import RECORD
 from fairscale_ray.cohort.settings import DataSettings
-from fairscale_ray.cohort.splits import given_split, split_patients
-from fairscale_ray.errors import InputError, some, suggest
-from fairscale_ray.groups import assign_groups, attribute_name
+from fairscale_ray.cohort.split_file import assignment_in, read_split_table
+from fairscale_ray.cohort.splits import as_assignment, require_every_split
+from fairscale_ray.cohort.thinning import thinned
+from fairscale_ray.common.errors import InputError, some, suggest
+from fairscale_ray.common.groups import assign_groups, attribute_name, recode
+from fairscale_ray.common.storage import Location
+from fairscale_ray.common.tables import as_ids, find_column, id_key
 from fairscale_ray.imaging.files import VOLUME_SUFFIXES
-from fairscale_ray.storage import Place
-from fairscale_ray.tables import as_ids, find_column, id_key
 
 Derivations = Mapping[str, Callable[[pd.DataFrame], pd.Series]]
 
 
-def build_cohort(
-    settings: DataSettings, cache: Place, extra: Derivations | None = None, external: bool = False
-) -> Cohort:
-    """Read, apply the rules and split. Rows are sorted by `image`; an external cohort is all test.
+@dataclass(frozen=True)
+class Listing:
+    """A cohort that has passed the rules and is not split yet."""
+
+    cohort: Cohort
+    stated: pd.DataFrame | None
+    """The splits that the data or `data.split.file` give, by patient."""
+
+
+def list_cohort(settings: DataSettings, cache: Location, extra: Derivations | None = None) -> Listing:
+    """Read and apply the rules. Rows are sorted by `image`.
 
     `extra` names further columns, each made from the dataset's own table.
     """
     folder, records = _read(settings, cache)
-    rows = _rows(records, folder, settings, extra or {})
+    cohort = _ruled(folder, records, settings, cache, extra or {})
+    stated = _stated_splits(cohort, records, folder, settings)
+    return Listing(replace(cohort, rows=cohort.rows.drop(columns=RECORD)), stated)
+
+
+def external_cohort(settings: DataSettings, cache: Location, extra: Derivations | None = None) -> Cohort:
+    """As `list_cohort`, but all of it is tested."""
+    cohort = _ruled(*_read(settings, cache), settings, cache, extra or {})
+    rows = cohort.rows.drop(columns=RECORD).assign(split="test")
+    return replace(cohort, rows=rows, splits=rows[["split"]])
+
+
+def split_cohort(cohort: Cohort, assignment: pd.DataFrame, settings: DataSettings) -> Cohort:
+    """Give each row its patient's split in each fold, and thin it."""
+    by_row = assignment.loc[id_key(cohort.rows["patient"])].reset_index(drop=True)
+    splits = pd.DataFrame(
+        {name: thinned(cohort.rows, by_row[name].to_numpy(object), settings) for name in by_row}
+    )
+    cohort = replace(cohort, rows=cohort.rows.assign(split=by_row.iloc[:, 0]), splits=splits)
+    for split in cohort.folds:
+        require_every_split(split)
+    return cohort
+
+
+def _ruled(
+    folder: Folder, records: Records, settings: DataSettings, cache: Location, extra: Derivations
+) -> Cohort:
+    rows = _rows(records, folder, settings, extra)
     masks = find_masks(records, rows["image"], folder, settings.masks, cache)
     if masks is not None:
         rows["mask"] = masks["mask"].astype(object)
-        rows["stamp"] = rows["stamp"].mask(
-            rows["stamp"] != "", rows["stamp"] + " " + masks["stamp"].astype("str")
-        )
+        rows["stamp"] += " " + masks["stamp"].astype("str")
     attributes = tuple(attribute_name(spec) for spec in settings.attributes)
     rows = rows.sort_values("image", ignore_index=True)
     cohort = Cohort(rows, settings.labels, attributes, count(rows, attributes, LISTED))
     for reason, excluded in rules.exclusions(records, settings, masks).items():
         cohort = cohort.without(excluded.to_numpy()[cohort.rows[RECORD]], reason)
     cohort = rules.capped(cohort, records, settings)
-    if settings.one_image_per_patient:
-        cohort = rules.one_per_patient(cohort, records)
-    split = "test" if external else _split(cohort, records, folder, settings)
-    return replace(cohort, rows=cohort.rows.assign(split=split).astype({"split": "str"}).drop(columns=RECORD))
+    return rules.one_per_patient(cohort, records) if settings.one_image_per_patient else cohort
 
 
-def _read(settings: DataSettings, cache: Place) -> tuple[Folder, Records]:
+def _read(settings: DataSettings, cache: Location) -> tuple[Folder, Records]:
     if settings.format == "phantom":
         root, reader = write_phantom(settings.phantom, max(settings.shape), cache), READERS["table"]
     elif settings.root is None:
         raise InputError("The study does not say where its data is. Set data.root or give --data.")
     else:
-        root, reader = Place.of(settings.root), READERS[settings.format]
+        root, reader = Location.of(settings.root), READERS[settings.format]
     keys = [table.key for table in reader.TABLES]
     for key in settings.tables.keys() - keys:
         raise InputError(f"data.tables: {settings.format} has no table {key!r}. {suggest(key, keys)}")
@@ -102,7 +133,7 @@ def _rows(records: Records, folder: Folder, settings: DataSettings, extra: Deriv
             f"{twice.sum():,} image(s) are listed twice: {some(rows['image'][twice].unique())}. "
             "Keep one row for each."
         )
-    present = rows["image"][rows["stamp"] != ""]
+    present = rows["image"][rows["stamp"].notna()]
     if not settings.volumetric and len(present) and present.str.lower().str.endswith(VOLUME_SUFFIXES).all():
         raise InputError("The table lists NIfTI volumes. Set data.volumes to true.")
     rows = rows.assign(patient=records.patient, split=None, mask=None)
@@ -117,20 +148,33 @@ def _rows(records: Records, folder: Folder, settings: DataSettings, extra: Deriv
     return rows.assign(**{RECORD: np.arange(len(rows))})
 
 
-def _split(cohort: Cohort, records: Records, folder: Folder, settings: DataSettings) -> np.ndarray:
-    split = settings.split
-    if split.test_patients:
-        listed = id_key(as_ids(folder.read(folder.at(split.test_patients), ["patient"])["patient"])).dropna()
-        listed = records.patient[id_key(records.patient).isin(listed)]
-        if listed.empty:
+def _stated_splits(
+    cohort: Cohort, records: Records, folder: Folder, settings: DataSettings
+) -> pd.DataFrame | None:
+    split, patients = settings.split, cohort.rows["patient"]
+
+    def require_a_match(listed: pd.Series, setting: str) -> None:
+        if not id_key(records.patient).isin(id_key(listed)).any():
             raise InputError(
-                f"No patient in {split.test_patients} is in the dataset, whose ids look like "
-                f"{records.patient.iloc[0]!r}. Check data.split.test_patients."
+                f"No patient in {getattr(split, setting)} is in the dataset, whose ids look like "
+                f"{records.patient.iloc[0]!r}. Check data.split.{setting}."
             )
-        return split_patients(cohort, split, listed)
-    by_default = settings.format in ("table", "phantom") and not (split.folds or split.positives_per_group)
+
+    if split.file:
+        table = read_split_table(Location.of(split.file), split.folds)
+        require_a_match(table["patient"], "file")
+        return assignment_in(table)
+    if split.test_patients:
+        listed = as_ids(
+            folder.read(folder.root.resolve(split.test_patients), ["patient"])["patient"]
+        ).dropna()
+        require_a_match(listed, "test_patients")
+        tested = id_key(patients).isin(id_key(listed))
+        return as_assignment(patients, tested.map({True: "test", False: "train"}).to_frame("split"))
     if split.official and records.split is None:
         raise InputError("This dataset comes with no split. Remove data.split.official.")
+    by_default = settings.format in ("table", "phantom") and not (split.folds or split.positives_per_group)
     if records.split is not None and (by_default if split.official is None else split.official):
-        return given_split(cohort, records.split.iloc[cohort.rows[RECORD]].reset_index(drop=True), split)
-    return split_patients(cohort, split)
+        given = records.split.iloc[cohort.rows[RECORD]].reset_index(drop=True)
+        return as_assignment(patients, given.to_frame("split"))
+    return None

@@ -7,16 +7,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from fairscale_ray.errors import InputError
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.storage import Location, fingerprint
+from fairscale_ray.common.wholeness import is_sealed, seal
 from fairscale_ray.imaging.masks import TRIMMED, pack_runs
-from fairscale_ray.storage import Place, fingerprint
 
 _VERSION = 1
 _BLOCK_BYTES = 1 << 22
 _COLUMNS = ["Dice RCA (Mean)", "Height", "Width", "Left Lung", "Right Lung", "Heart"]
 
 
-def index_chexmask(source: Place, cache: Place) -> pd.DataFrame:
+def index_chexmask(source: Location, cache: Location) -> pd.DataFrame:
     """Per row its `id`, its `rca`, a `mask` reference (NaN if it is empty) and a `stamp`."""
     if not source.exists() or source.is_dir():
         raise InputError(
@@ -27,8 +28,9 @@ def index_chexmask(source: Place, cache: Place) -> pd.DataFrame:
     folder = cache / f"chexmask-{stamp}"
     try:
         id_column = _id_column(source)
-        if not (folder / "index.parquet").exists():
+        if not is_sealed(folder):
             (folder / "index.parquet").write_bytes(_pack(source, id_column, folder).to_parquet())
+            seal(folder)
     except (pa.ArrowException, ValueError, OSError) as error:
         raise InputError(f"Cannot read {source.name} as a CheXmask table: {str(error)[:200]}") from None
     index = pd.read_parquet(io.BytesIO((folder / "index.parquet").read_bytes()))
@@ -36,13 +38,13 @@ def index_chexmask(source: Place, cache: Place) -> pd.DataFrame:
     return index.assign(mask=f"{folder}/" + index["mask"].astype("str") + framing, stamp=stamp)
 
 
-def _id_column(source: Place) -> str:
+def _id_column(source: Location) -> str:
     with io.TextIOWrapper(source.filesystem.open_input_stream(source.path), "utf-8-sig") as text:
         header = next(csv.reader(text), None) or [""]
     return next((name for name in ("Image Index", "Path", "dicom_id") if name in header), header[0])
 
 
-def _pack(source: Place, id_column: str, folder: Place) -> pd.DataFrame:
+def _pack(source: Location, id_column: str, folder: Location) -> pd.DataFrame:
     columns = [id_column, *_COLUMNS]
     batches = pyarrow.csv.open_csv(
         source.filesystem.open_input_stream(source.path),

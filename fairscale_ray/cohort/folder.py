@@ -1,6 +1,5 @@
 """A dataset's folder, listed once: finding its tables, and the file behind each row."""
 
-import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,10 +9,10 @@ import numpy as np
 import pandas as pd
 from pyarrow import fs
 
-from fairscale_ray.errors import InputError, some
+from fairscale_ray.common.errors import InputError, some
+from fairscale_ray.common.storage import Location
+from fairscale_ray.common.tables import UTF8, read_table
 from fairscale_ray.imaging.files import IMAGE_SUFFIXES
-from fairscale_ray.storage import Place
-from fairscale_ray.tables import UTF8, read_table
 
 _SUFFIX = "(?i)(?:" + "|".join(re.escape(suffix) for suffix in IMAGE_SUFFIXES) + ")$"
 _HIDDEN = r"(?:^|/)(?:\.|~\$|__MACOSX/)"
@@ -43,26 +42,18 @@ def last_parts(paths: pd.Series, parts: int) -> pd.Series:
     return stems.str.replace(rf"^.*/((?:[^/]*/){{{parts - 1}}}[^/]*)$", r"\1", regex=True) if parts else stems
 
 
-def _stamp(info: fs.FileInfo) -> str:
-    return f"{info.size}-{info.mtime_ns}" if info.is_file else ""
+def _stamp(info: fs.FileInfo) -> str | None:
+    return f"{info.size}-{info.mtime_ns}" if info.is_file else None
 
 
 class Folder:
-    def __init__(self, root: Place, tables: Mapping[str, str] | None = None, encoding: str = UTF8) -> None:
+    def __init__(self, root: Location, tables: Mapping[str, str] | None = None, encoding: str = UTF8) -> None:
         if not root.is_dir():
             raise InputError(f"There is no folder at {root}. Check data.root or --data.")
         self.root, self.tables, self.encoding = root, dict(tables or {}), encoding
 
-    def read(self, table: Place, expect: Sequence[str] = ()) -> pd.DataFrame:
+    def read(self, table: Location, expect: Sequence[str] = ()) -> pd.DataFrame:
         return read_table(table, expect, self.encoding)
-
-    def at(self, path: str) -> Place:
-        """A path relative to this folder, an absolute one or a URI."""
-        if "://" in path or path.startswith(("/", "~/")):
-            return Place.of(path)
-        return Place(
-            self.root.uri.removesuffix(self.root.path) + posixpath.normpath(f"{self.root.path}/{path}")
-        )
 
     @cached_property
     def files(self) -> pd.DataFrame:
@@ -79,22 +70,22 @@ class Folder:
 
     def images(self, below: str | None = None, outside: str | None = None) -> pd.DataFrame:
         files = self.files[self.files["is_image"] & ~self.files["hidden"]]
-        if below and self.at(below) != self.root:
+        if below and self.root.resolve(below) != self.root:
             files = files[files["file"].str.startswith(self._prefix(below))]
         return files[~files["file"].str.startswith(self._prefix(outside))] if outside else files
 
     def _prefix(self, folder: str) -> str:
-        return f"{self.at(folder)}/".removeprefix(f"{self.root}/") or "/"
+        return f"{self.root.resolve(folder)}/".removeprefix(f"{self.root}/") or "/"
 
     def matches(self, pattern: str) -> pd.Series:
         """The files, other than images, whose name fits this pattern in any case."""
         others = self.files.loc[~self.files["is_image"] & ~self.files["hidden"], "file"]
         return others[others.str.contains(f"(?i)(?:^|/)(?:{pattern})$")].sort_values()
 
-    def find(self, table: TableFile) -> Place | None:
+    def find(self, table: TableFile) -> Location | None:
         """The match nearest the root. Two different ones as near are ambiguous."""
         if table.key in self.tables:
-            return self.at(self.tables[table.key])
+            return self.root.resolve(self.tables[table.key])
         found = self.matches(table.pattern)
         if found.empty:
             return None
@@ -107,33 +98,33 @@ class Folder:
             )
         return self.root / nearest.iloc[0]
 
-    def require(self, table: TableFile) -> Place:
-        if (place := self.find(table)) is None:
+    def require(self, table: TableFile) -> Location:
+        if (found := self.find(table)) is None:
             why = f", needed for {table.needed_for}," if table.needed_for else ""
             raise InputError(
                 f"{table.name}{why} is not under {self.root}. It comes from {table.source}. "
                 f"Put it there, or give its path as data.tables.{table.key}."
             )
-        return place
+        return found
 
     def locate(self, expected: pd.Series, parts: int, candidates: pd.DataFrame) -> pd.DataFrame:
-        """`image`, `path` and `stamp` for each expected path. The stamp of a missing file is empty.
+        """`image`, `path` and `stamp` for each expected path. The stamp of a missing file is NaN.
 
         A file that is not just where it is expected is recognised by the last `parts` parts of its path,
         or with 0 by the whole path, whatever its extension.
         """
         image = expected.str.replace("\\", "/", regex=False)
         odd = image.str.contains(_NOT_PLAIN)
-        image[odd] = [str(self.at(path)).removeprefix(f"{self.root}/") for path in image[odd]]
+        image[odd] = [str(self.root.resolve(path)).removeprefix(f"{self.root}/") for path in image[odd]]
         outside = image.str.contains(_NOT_PLAIN)
         stamp = image.map((candidates if parts else self.files).set_index("file")["stamp"]).astype("str")
-        stamp[outside] = [_stamp(Place.of(path).info()) for path in image[outside]]
-        if (lost := stamp.isna()).any():
+        stamp[outside] = [_stamp(Location.of(path).info()) for path in image[outside]]
+        if (lost := stamp.isna() & ~outside).any():
             unclaimed = candidates[~candidates["file"].isin(image[~lost])]
             found = _stand_ins(image[lost], parts, unclaimed)
             image[found.index], stamp[found.index] = found["file"], found["stamp"]
         path = image.where(outside, f"{self.root.uri.rstrip('/')}/" + image)
-        return pd.DataFrame({"image": image, "path": path, "stamp": stamp.fillna("")})
+        return pd.DataFrame({"image": image, "path": path, "stamp": stamp})
 
 
 def _stand_ins(wanted: pd.Series, parts: int, candidates: pd.DataFrame) -> pd.DataFrame:

@@ -1,29 +1,40 @@
 """The cohort that every later step works from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from fairscale_ray.errors import InputError
-from fairscale_ray.groups import group_order
+from fairscale_ray.common.counts import Membership
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.groups import group_order
 
 SPLITS = ("train", "validation", "test")
 THINNED = "thinned"
 LISTED = "listed in the dataset"
-NOT_STATED = "missing"
+ALL, NOT_STATED = "all", "missing"
 AGE_YEARS = "age_years"  # a column of `rows` when the dataset gives ages as numbers
 
 
 @dataclass(frozen=True)
 class Cohort:
     rows: pd.DataFrame
-    """One per image: `image, path, stamp, patient, split, mask`, a column per label and per attribute."""
+    """One per image: `image, path, stamp, patient, split, mask`, a column per label and per attribute.
+
+    `stamp` changes when the file does, and is NaN if it is missing. `split` is the patient's in the first fold.
+    """
     labels: tuple[str, ...]
     attributes: tuple[str, ...]
     flow: pd.DataFrame
     """`reason, attribute, group, images, patients`: what was listed, then each exclusion in turn."""
+    splits: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Beside `rows`, a column per fold: one of SPLITS, or THINNED. Empty until the cohort is split."""
+
+    @property
+    def folds(self) -> list[np.ndarray]:
+        """Each row's split in each fold. A study without folds has one."""
+        return [column.to_numpy(object) for _, column in self.splits.items()]
 
     def without(self, mask: pd.Series | np.ndarray, reason: str) -> "Cohort":
         """Drop these rows, and count them."""
@@ -36,29 +47,41 @@ class Cohort:
                 "Check the data section."
             )
         flow = pd.concat([self.flow, count(self.rows[dropped], self.attributes, reason)], ignore_index=True)
-        return replace(self, rows=self.rows[~dropped].reset_index(drop=True), flow=flow)
+        splits = self.splits if self.splits.empty else self.splits[~dropped].reset_index(drop=True)
+        return replace(self, rows=self.rows[~dropped].reset_index(drop=True), flow=flow, splits=splits)
 
 
-def count(rows: pd.DataFrame, attributes: tuple[str, ...], reason: str) -> pd.DataFrame:
-    """Images, and the patients they belong to, in total and by group."""
-    patients = pd.Series(pd.factorize(rows["patient"])[0], rows.index).replace(-1, np.nan)
-    counts: list[tuple] = [(reason, "all", "all", len(rows), patients.nunique())]
+def memberships(rows: pd.DataFrame, attributes: Sequence[str]) -> Iterator[tuple[str, list[str], Membership]]:
+    """Each attribute with its groups and their members, after the attribute `all`."""
+    patient = pd.factorize(rows["patient"])[0]
+    yield ALL, [ALL], Membership.of(patient, np.zeros_like(patient), 1)
     for attribute in attributes:
-        sizes = patients.groupby(rows[attribute].fillna(NOT_STATED)).agg(["size", "nunique"])
-        counts += [(reason, attribute, *row) for row in sizes.loc[groups_of(rows[attribute])].itertuples()]
+        groups = groups_of(rows[attribute])
+        codes = pd.Index(groups).get_indexer(rows[attribute].fillna(NOT_STATED))
+        yield attribute, groups, Membership.of(patient, codes, len(groups))
+
+
+def count(rows: pd.DataFrame, attributes: Sequence[str], reason: str) -> pd.DataFrame:
+    """Images, and the patients they belong to, in total and by group."""
+    counts = [
+        (reason, attribute, *each)
+        for attribute, groups, membership in memberships(rows, attributes)
+        for each in zip(groups, *membership.count(), strict=True)
+    ]
     return pd.DataFrame(counts, columns=["reason", "attribute", "group", "images", "patients"])
 
 
 def groups_of(column: pd.Series) -> list[str]:
     """In reading order, ending with `NOT_STATED` if any is missing."""
-    return group_order(column) + [NOT_STATED] * bool(column.isna().any())
+    groups = group_order(column)
+    return list(dict.fromkeys([*groups, NOT_STATED])) if column.isna().any() else groups
 
 
-def by_split(cohort: Cohort, splits: Sequence[np.ndarray]) -> pd.DataFrame:
+def by_split(cohort: Cohort) -> pd.DataFrame:
     """`fold, split, attribute, group, images, patients`, with the thinned images as a split of their own."""
     parts = [
         count(cohort.rows[split == name], cohort.attributes, name).assign(fold=fold)
-        for fold, split in enumerate(splits)
+        for fold, split in enumerate(cohort.folds)
         for name in (*SPLITS, THINNED)
         if (split == name).any()
     ]

@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.special import bdtrc
 
 from fairscale_ray.cohort.manifest import Cohort
-from fairscale_ray.errors import InputError, some
-from fairscale_ray.tables import id_key
+from fairscale_ray.common.errors import InputError, some
+from fairscale_ray.common.tables import id_key
 
 # Formats whose patient ids come from one register.
 REGISTERS = {

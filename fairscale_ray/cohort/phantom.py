@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from fairscale_ray.settings import Settings
-from fairscale_ray.storage import Place, fingerprint
+from fairscale_ray.common.settings import Settings
+from fairscale_ray.common.storage import Location, fingerprint
+from fairscale_ray.common.wholeness import is_sealed, seal
 
 VERSION = 1
 SEPARATION = 1.6  # of a finding's density between sick and well, in SDs; the best possible AUROC is 0.871
@@ -136,10 +137,10 @@ def _encode(picture: np.ndarray) -> bytes:
     return gzip.compress(nibabel.Nifti1Image(picture, np.eye(4)).to_bytes(), compresslevel=1, mtime=0)
 
 
-def write_phantom(settings: PhantomSettings, size: int, cache: Place) -> Place:
+def write_phantom(settings: PhantomSettings, size: int, cache: Location) -> Location:
     """A folder in the `table` format, drawn on first use."""
     root = cache / f"phantom-{fingerprint(VERSION, settings.model_dump(), size)}"
-    if (root / "manifest.csv").exists():
+    if is_sealed(root):
         return root
     table = phantom_table(settings)
     draw, suffix = (draw_brain, ".nii.gz") if settings.volumes else (draw_chest, ".png")
@@ -153,4 +154,5 @@ def write_phantom(settings: PhantomSettings, size: int, cache: Place) -> Place:
         (root / row["mask"]).write_bytes(_encode(mask))
     columns = ["path", "patient", "split", "mask", "Opacity", "Nodule", "sex", "age"]
     (root / "manifest.csv").write_text(table[columns].to_csv(index=False))
+    seal(root)
     return root

@@ -7,11 +7,10 @@ import pandas as pd
 
 from fairscale_ray.cohort.readers import adni, demographics
 from fairscale_ray.cohort.settings import DataSettings, Hispanic
-from fairscale_ray.groups import spelling_key
-from fairscale_ray.settings import Settings
-from fairscale_ray.tables import as_text, find_column
+from fairscale_ray.common.groups import Words, recode, spelling_key
+from fairscale_ray.common.settings import Settings
+from fairscale_ray.common.tables import as_text, find_column
 
-Words = Mapping[str, str | None]
 _CHEXPERT = {
     "sex": demographics.SEX,
     "race": demographics.CHEXPERT_RACE,
@@ -25,13 +24,6 @@ BUILT_IN: dict[str, Mapping[str, Words]] = {
     "chexpert-plus": _CHEXPERT,
     "adni": {"sex": demographics.SEX, "race": demographics.ADNI_RACE, "diagnosis": adni.DIAGNOSES},
 }
-
-
-def recode(cells: pd.Series, words: Words) -> pd.Series:
-    """Each listed word, however it is spelt, becomes its group. Other words stay."""
-    groups = dict(zip(spelling_key(pd.Series(list(words), dtype="str")), words.values(), strict=True))
-    keys = spelling_key(cells)
-    return as_text(cells).mask(keys.isin(groups), keys.map(groups))
 
 
 def respell(groups: pd.Series, names: Iterable[str]) -> pd.Series:

@@ -9,9 +9,9 @@ from fairscale_ray.cohort.folder import Folder, TableFile
 from fairscale_ray.cohort.readers import READERS
 from fairscale_ray.cohort.readers.table import MANIFEST
 from fairscale_ray.cohort.settings import OWN_COLUMNS
-from fairscale_ray.errors import InputError
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.tables import as_labels, find_column
 from fairscale_ray.imaging.files import is_volume
-from fairscale_ray.tables import as_labels, find_column
 
 # For a download whose tables have not been fetched yet.
 _IMAGE_PATHS = {

@@ -7,9 +7,10 @@ from fairscale_ray.cohort.draws import draw_images
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.cohort.readers.records import Records
 from fairscale_ray.cohort.settings import DataSettings
-from fairscale_ray.errors import InputError, suggest
-from fairscale_ray.groups import assign_groups, attribute_name, group_order, source_columns
-from fairscale_ray.tables import find_column, settle_uncertain
+from fairscale_ray.common.ages import in_years
+from fairscale_ray.common.errors import InputError, suggest
+from fairscale_ray.common.groups import assign_groups, attribute_name, group_order, source_columns
+from fairscale_ray.common.tables import find_column, settle_uncertain
 
 RECORD = "\0record"  # a working column: each row's position in the reader's records
 
@@ -23,9 +24,7 @@ def ages(records: Records) -> pd.Series:
     """In years; NaN where the dataset gives none, or a band such as `40-59`."""
     if (age := find_column(records.table, "age")) is None:
         return pd.Series(np.nan, records.table.index)
-    return pd.to_numeric(records.table[age].astype("str").str.replace(",", "."), errors="coerce").astype(
-        float
-    )
+    return in_years(records.table[age])
 
 
 def exclusions(records: Records, settings: DataSettings, masks: pd.DataFrame | None) -> dict[str, pd.Series]:

@@ -8,9 +8,10 @@ from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeInt, Positiv
 
 from fairscale_ray.cohort.formats import DEFAULTS
 from fairscale_ray.cohort.phantom import PhantomSettings
-from fairscale_ray.groups import attribute_name
-from fairscale_ray.settings import Settings
-from fairscale_ray.tables import MOST_LABELS, UTF8, Uncertain
+from fairscale_ray.common.groups import attribute_name
+from fairscale_ray.common.settings import Settings
+from fairscale_ray.common.tables import MOST_LABELS, UTF8, Uncertain
+from fairscale_ray.imaging.settings import Preprocessing
 
 Format = Literal["table", "nih", "mimic", "chexpert", "chexpert-plus", "adni", "phantom"]
 Split = Literal["train", "validation", "test"]
@@ -33,6 +34,8 @@ class SplitSettings(Settings):
     """Use the dataset's published split. By default only a table's own `split` column is used."""
     test_patients: str | None = None
     """A table, relative to `root`, whose `patient` column lists the test patients."""
+    file: str | None = None
+    """Another study's `splits.csv`, or any table of `patient` and `split`. Patients that it lacks are drawn."""
     positives_per_group: PositiveInt | None = None
     """Test the patients of this many positive images per label and group of the first attribute."""
     folds: int | None = Field(None, ge=2, le=100)
@@ -43,6 +46,8 @@ class SplitSettings(Settings):
         ways = [
             way for way in ("official", "test_patients", "positives_per_group", "folds") if getattr(self, way)
         ]
+        if self.file and not self.folds:  # a file may hold folds
+            ways.append("file")
         if len(ways) > 1:
             raise ValueError(f"{' and '.join(ways)} each choose the test patients. Set the others to null")
         return self
@@ -192,6 +197,11 @@ class DataSettings(Settings):
             return self.phantom.volumes
         three_lengths = isinstance(self.image_size, tuple) and len(self.image_size) == 3
         return self.volumes or three_lengths or self.format == "adni"
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        """Before any method changes it."""
+        return Preprocessing(shape=self.shape, equalize=self.equalize and not self.volumetric)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -12,13 +12,13 @@ from fairscale_ray.auditing.inputs import Layout, ScoredRows, read_rows
 from fairscale_ray.auditing.measure import are_probabilities
 from fairscale_ray.auditing.settings import AuditSettings
 from fairscale_ray.auditing.thresholds import ThresholdRule, fit_threshold
-from fairscale_ray.errors import InputError, suggest
-from fairscale_ray.groups import attribute_name
-from fairscale_ray.ownership import FINDINGS, Output
+from fairscale_ray.common.errors import InputError, suggest
+from fairscale_ray.common.groups import attribute_name
+from fairscale_ray.common.small_cells import FEWEST_PATIENTS, Tally, enough
+from fairscale_ray.common.storage import Location
+from fairscale_ray.common.tables import UTF8, Source, Uncertain, id_key
 from fairscale_ray.report.export import write_tables
-from fairscale_ray.small_cells import FEWEST_PATIENTS, Tally, enough
-from fairscale_ray.storage import Place
-from fairscale_ray.tables import UTF8, Source, Uncertain, id_key
+from fairscale_ray.results.ownership import FINDINGS, Output
 
 Names = str | Sequence[str]
 ONE_MODEL = "model"
@@ -47,7 +47,7 @@ def audit(
     encoding: str = UTF8,
     resamples: int = 1000,
     seed: int = 0,
-    out: str | os.PathLike[str] | Place | None = None,
+    out: str | os.PathLike[str] | Location | None = None,
 ) -> Audit:
     """Metrics by group, gaps, verdicts and, for one label with several scores, comparisons with the first.
 
@@ -110,7 +110,7 @@ def audit(
     return result
 
 
-def _write(result: Audit, out: Place) -> None:
+def _write(result: Audit, out: Location) -> None:
     from fairscale_ray.report.audit import audit_sections
     from fairscale_ray.report.page import write_report
 

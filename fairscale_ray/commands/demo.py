@@ -2,8 +2,9 @@
 
 import os
 
-from fairscale_ray.commands.run import RunResult, run
-from fairscale_ray.study import recipe_path
+from fairscale_ray.commands.load import RunResult
+from fairscale_ray.commands.run import run
+from fairscale_ray.study.loading import recipe_path
 
 
 def demo(out: str | os.PathLike[str] = "out/demo", quiet: bool = False) -> RunResult:

@@ -1,20 +1,25 @@
 """`explain`: saliency maps of saved models."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from fairscale_ray.errors import InputError
-from fairscale_ray.groups import assign_groups
-from fairscale_ray.ownership import Output
+import pandas as pd
+
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.groups import assign_groups
+from fairscale_ray.common.small_cells import enough
+from fairscale_ray.common.storage import Location
+from fairscale_ray.common.tables import UTF8, as_patients, find_column, write_csv
+from fairscale_ray.common.terminal import Terminal
+from fairscale_ray.inference.explaining import explain_groups, sample_patients, telling_cases
+from fairscale_ray.inference.explanation import Explanation
+from fairscale_ray.inference.files import ImageSource, list_images
+from fairscale_ray.models.devices import best_device
+from fairscale_ray.models.model import Model
 from fairscale_ray.report.page import write_report
 from fairscale_ray.report.section import Section
-from fairscale_ray.report.study_saliency import saliency_section, write_explanation
-from fairscale_ray.shortcuts.explanation import Explanation
-from fairscale_ray.storage import Place
-from fairscale_ray.tables import UTF8, as_patients, find_column
-from fairscale_ray.terminal import Terminal
-from fairscale_ray.training.model import Model
-from fairscale_ray.training.predicting import ImageSource, best_device, list_images
+from fairscale_ray.report.study_saliency import saliency_section, write_cases
+from fairscale_ray.results.ownership import Output
 
 _UNKNOWN_PATIENTS = (
     "The images came with no patient ids, so a mean of them could show one person. The maps are in the folder "
@@ -47,9 +52,11 @@ def explain(
     folder = Output.folder(out, "explain")
     folder.reserve("explain.html", "saliency.csv")
     for source in (model, *compare):
-        name = "your model" if isinstance(source, Model) else "/".join(Place.of(source).path.split("/")[-2:])
+        name = (
+            "your model" if isinstance(source, Model) else "/".join(Location.of(source).path.split("/")[-2:])
+        )
         name = f"{name} ({len(models) + 1})" if name in models else name
-        models[name] = source if isinstance(source, Model) else Model.load(Place.of(source), best_device())
+        models[name] = source if isinstance(source, Model) else Model.load(Location.of(source), best_device())
     if group and len(table.columns) == 3:
         raise InputError(f"--group needs a table of images with the columns `path` and {group!r}.")
     table["group"] = assign_groups(table, group) if group else "all"
@@ -65,4 +72,24 @@ def explain(
         write_report(folder / "patient-images" / "explain.html", "Saliency, of unknown patients", [section])
         section = Section(section.title, [_UNKNOWN_PATIENTS])
     write_report(folder / "explain.html", "Saliency", [section])
+    return explanation
+
+
+def write_explanation(
+    models: Mapping[str, Model],
+    table: pd.DataFrame,
+    label: str | None,
+    per_group: int,
+    cases: int,
+    out: Location,
+    terminal: Terminal,
+) -> Explanation:
+    """Write `saliency.csv` and the single cases."""
+    table = sample_patients(table, per_group)
+    with terminal.progress(f"Explaining {len(table):,} images", len(table) * len(models)) as update:
+        explanation = explain_groups(models, table, label, update)
+    shareable = enough(explanation.summary["patients"]) & ("patient" in table)
+    write_csv(explanation.summary[shareable], out / "saliency.csv")
+    chosen = telling_cases(models, table, explanation, label, cases)
+    write_cases(chosen, explanation, out / "patient-images" / "saliency")
     return explanation

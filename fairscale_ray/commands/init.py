@@ -10,10 +10,10 @@ import yaml
 from fairscale_ray.cohort.folder import Folder
 from fairscale_ray.cohort.formats import DEFAULTS
 from fairscale_ray.cohort.recognise import Recognised, guess_columns, recognise
-from fairscale_ray.errors import InputError
-from fairscale_ray.storage import Place
-from fairscale_ray.study import recipe_path
-from fairscale_ray.tables import UTF8
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.storage import Location
+from fairscale_ray.common.tables import UTF8
+from fairscale_ray.study.loading import recipe_path
 
 _EXPLAINED = {
     "format": "The layout of root.",
@@ -64,7 +64,7 @@ def init(
     encoding: str = UTF8,
 ) -> Initialised:
     """Write a study file for the dataset in `data`: a sound default, or `recipe` pointed at it."""
-    target, folder = Place.of(out), Folder(Place.of(data), encoding=encoding)
+    target, folder = Location.of(out), Folder(Location.of(data), encoding=encoding)
     if target.exists():
         raise InputError(f"{target} already exists. Remove it, or name another file with --out.")
     template = recipe_path(recipe).read_text("utf-8") if recipe else None
@@ -140,6 +140,7 @@ def _from_recipe(text: str, folder: Folder, found: Recognised) -> tuple[str, lis
 
 def _inline(value: object) -> str:
     """One line of YAML, quoted wherever it needs to be."""
-    return yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=2**30, sort_keys=False)[
-        1:-2
-    ]
+    in_a_list = yaml.safe_dump(
+        [value], default_flow_style=True, allow_unicode=True, width=2**30, sort_keys=False
+    )
+    return in_a_list.removeprefix("[").removesuffix("]\n")

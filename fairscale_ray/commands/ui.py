@@ -11,9 +11,9 @@ from typing import Self
 
 import psutil
 
-from fairscale_ray.errors import InputError, RunError
-from fairscale_ray.quiet import NO_TELEMETRY
-from fairscale_ray.report.tracking import database_uri
+from fairscale_ray.common.errors import InputError, RunError
+from fairscale_ray.common.quiet import NO_TELEMETRY, environment
+from fairscale_ray.tracking.local_store import ARTIFACTS, DATABASE, database_uri, open_store
 
 HOST = "127.0.0.1"
 SECONDS_TO_START = 120
@@ -28,10 +28,8 @@ class Server:
 
     def stop(self) -> None:
         if self.process.poll() is None:
-            family = [
-                psutil.Process(self.process.pid),
-                *psutil.Process(self.process.pid).children(recursive=True),
-            ]
+            parent = psutil.Process(self.process.pid)
+            family = [parent, *parent.children(recursive=True)]
             for member in family:
                 member.terminate()
             for straggler in psutil.wait_procs(family, 10)[1]:
@@ -46,9 +44,11 @@ class Server:
 
 def ui(folder: str | os.PathLike[str], port: int = 5000) -> Server:
     """Start the UI on loopback and return once it answers."""
-    database = Path(folder).expanduser().absolute() / "mlflow.db"
+    database = Path(folder).expanduser().absolute() / DATABASE
     if not database.is_file():
         raise InputError(f"{folder} has no mlflow.db. Give the --out of a run that used no tracking server.")
+    with environment(NO_TELEMETRY):
+        open_store(database.parent)
     return start_server(database, port)
 
 
@@ -57,7 +57,7 @@ def start_server(database: Path, port: int) -> Server:
         raise InputError(f"Port {port} is in use. Choose another with --port.")
     options = {
         "--backend-store-uri": database_uri(database),
-        "--artifacts-destination": database.with_name("mlflow-artifacts"),
+        "--artifacts-destination": database.with_name(ARTIFACTS),
         "--host": HOST,
         "--port": port,
         "--workers": 1,
@@ -67,7 +67,7 @@ def start_server(database: Path, port: int) -> Server:
         "-m",
         "mlflow",
         "server",
-        *(str(word) for pair in options.items() for word in pair),
+        *(f"{name}={value}" for name, value in options.items()),
     ]
     variables = os.environ | NO_TELEMETRY | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with (log := database.with_name("ui.log")).open("a") as output:

@@ -11,8 +11,17 @@ def shuffle(slots: np.ndarray, shards: Shards, random: np.random.Generator) -> n
     """A permutation that shuffles the shards, then the rows within each window of them."""
     used, shard = np.unique(slots // shards.rows, return_inverse=True)
     windows = -(-len(used) // shards.window)
+    tickets = random.random(
+        len(slots)
+    )  # first, so that in one window the order does not depend on the shards
     window = random.permutation(len(used)) * windows // max(len(used), 1)  # of even size, none tiny
-    return np.lexsort((random.random(len(slots)), window[shard]))
+    return np.lexsort((tickets, window[shard]))
+
+
+def windowed_layout(slots: np.ndarray, shards: Shards) -> np.ndarray | None:
+    """Each row's shard, counted among those in use, if they fill several windows and so decide the order."""
+    used, shard = np.unique(slots // shards.rows, return_inverse=True)
+    return shard if len(used) > shards.window else None
 
 
 def worker_positions(count: int, batch_size: int, rank: int, workers: int) -> np.ndarray:
@@ -30,9 +39,8 @@ def worker_positions(count: int, batch_size: int, rank: int, workers: int) -> np
 def gather(shards: Shards, slots: np.ndarray, batch_size: int) -> Iterator[np.ndarray]:
     """The images in these slots, in batches. A shard is read at its first use and dropped after its last."""
     shard_of, row_of = (part.tolist() for part in np.divmod(slots, shards.rows))
-    last_use = {
-        shard: position for position, shard in enumerate(shard_of)
-    }  # its keys are in order of first use
+    # Its keys are in order of first use.
+    last_use = {shard: position for position, shard in enumerate(shard_of)}
     incoming, held = shards.read(list(last_use)), {}
     for start in range(0, len(slots), batch_size):
         batch = np.empty((min(batch_size, len(slots) - start), *shards.shape), np.uint8)

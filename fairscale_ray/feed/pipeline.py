@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from fairscale_ray.errors import RunError
-from fairscale_ray.kernels import warp
+from fairscale_ray.common.errors import RunError
+from fairscale_warp import warp
 
 
 class DirectPipeline:

@@ -13,7 +13,6 @@ from ray.data.block import BlockMetadata
 
 from fairscale_ray.feed.shards import ShardJob, Shards, ensure_shards, read_shard
 from fairscale_ray.imaging.settings import Preprocessing
-from fairscale_ray.storage import Place
 
 READ_AHEAD_BYTES = 2**26
 
@@ -53,8 +52,8 @@ def _blocks(dataset: ray.data.Dataset) -> Iterator[ray.ObjectRef]:
     return (block for bundle in dataset.iter_internal_ref_bundles() for block in bundle.block_refs)
 
 
-def _build(job: ShardJob, views: Sequence[Preprocessing], folder: Place) -> list[pa.Table]:
-    ensure_shards(job, views, folder)
+def _build(job: ShardJob, preprocessings: Sequence[Preprocessing]) -> list[pa.Table]:
+    ensure_shards(job, preprocessings)
     return [pa.table({"images": [len(job.paths)]})]
 
 
@@ -62,9 +61,9 @@ def _read(file: str) -> list[pa.Table]:
     return [read_shard(file).combine_chunks()]
 
 
-def build_shards(jobs: Sequence[ShardJob], views: Sequence[Preprocessing], folder: Place) -> Iterator[int]:
+def build_shards(jobs: Sequence[ShardJob], preprocessings: Sequence[Preprocessing]) -> Iterator[int]:
     """Check or build every shard in parallel, yielding each one's number of images as it finishes."""
-    for block in _blocks(_dataset([partial(_build, job, views, folder) for job in jobs])):
+    for block in _blocks(_dataset([partial(_build, job, preprocessings) for job in jobs])):
         yield ray.get(block)["images"][0].as_py()
 
 

@@ -6,101 +6,154 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fairscale_ray.imaging.load import UnreadableImage, load_views
+from fairscale_ray.common.storage import Location, fingerprint
+from fairscale_ray.common.wholeness import whole_json
+from fairscale_ray.imaging.files import UnreadableImage
+from fairscale_ray.imaging.load import load_preprocessed
 from fairscale_ray.imaging.settings import Preprocessing
-from fairscale_ray.storage import Place, fingerprint
 
-FORMAT_VERSION = 1
-# Raise it when some file would decode to other pixels. Shards are then rebuilt in place, and since trials are
-# named by the pixels themselves, only those whose pixels changed are trained again.
-DECODER_VERSION = 2
+FORMAT_VERSION = 2
+# Raise it when some file would decode to other pixels. Shards are then rebuilt, and since trials are named by
+# the pixels themselves, only those whose pixels changed are trained again.
+DECODER_REVISION = 2
+GREY_LEVELS = 256
 
 
 class ShardJob(NamedTuple):
     """The images of one shard, in order."""
 
+    folder: Location
+    """Its cohort's."""
+    name: str
+    """A hash of the images' names within their dataset, and of their stamps. It survives a move."""
     paths: list[str]
     masks: list[str | None]
-    stamps: list[str]
 
-    def place(self, folder: Place, view: Preprocessing) -> Place:
-        key = fingerprint(FORMAT_VERSION, self, view.model_dump())
-        return folder / f"{key}.parquet"
+    def file(self, preprocessing: Preprocessing) -> Location:
+        return shard_folder(self.folder, preprocessing) / f"{self.name}.parquet"
+
+
+class Receipt(NamedTuple):
+    size: int
+    crc32: int
+    pixels: list[int]
+    """A hash of each image. One that is all one grey level has that level, and so is below GREY_LEVELS."""
+    unreadable: dict[str, str]
+    """The cause, for each row that was left black."""
+    witness: tuple[int, str, str] | None
+    """One source file's row, path and hash. Another dataset could have the same names and stamps."""
+
+
+def shard_folder(cohort_folder: Location, preprocessing: Preprocessing) -> Location:
+    return cohort_folder / fingerprint(FORMAT_VERSION, DECODER_REVISION, preprocessing.stated())
 
 
 def rows_per_shard(shape: Sequence[int]) -> int:
     return int(np.clip(2**24 // prod(shape), 1, 256))
 
 
-def read_receipt(shard: Place) -> dict[str, Any] | None:
-    """None if the shard is unfinished, or another decoder made it."""
-    try:
-        receipt = Place(f"{shard}.json").read_json()
-    except (FileNotFoundError, ValueError):
+def receipt_file(shard: Location) -> Location:
+    return Location(f"{shard}.json")
+
+
+def read_receipt(job: ShardJob, preprocessing: Preprocessing) -> Receipt | None:
+    """None unless the shard is finished, comes from these files, and has every image that can be read today."""
+    shard = job.file(preprocessing)
+    if (stored := whole_json(receipt_file(shard))) is None:
         return None
-    return receipt if receipt.get("decoder") == DECODER_VERSION else None
+    receipt = Receipt(**stored)
+    if shard.info().size != receipt.size:
+        return None
+    if receipt.witness:
+        row, path, digest = receipt.witness
+        if path != job.paths[row] and digest != _file_hash(job.paths[row]):
+            return None
+    retried = (_decode(job, int(row), [preprocessing])[0] for row in receipt.unreadable)
+    return receipt if all(isinstance(result, UnreadableImage) for result in retried) else None
 
 
-def write_shard(shard: Place, pixels: np.ndarray, unreadable: dict[int, str]) -> None:
-    """`unreadable` gives the cause for each row that was left black."""
-    kind = pa.binary(pixels[0].size)
-    column = pa.Array.from_buffers(kind, len(pixels), [None, pa.py_buffer(pixels)])
+def ensure_shards(job: ShardJob, preprocessings: Sequence[Preprocessing]) -> None:
+    """Build each preprocessing's shard that is missing or damaged, decoding every image once for all of them."""
+    wanted = [each for each in preprocessings if not _is_sound(job, each)]
+    if not wanted:
+        return
+    stacks = [np.zeros((len(job.paths), *each.shape), np.uint8) for each in wanted]
+    problems: list[dict[str, str]] = [{} for _ in wanted]
+    for row in range(len(job.paths)):
+        for result, stack, unreadable in zip(_decode(job, row, wanted), stacks, problems, strict=True):
+            if isinstance(result, UnreadableImage):
+                unreadable[str(row)] = str(result)
+            else:
+                stack[row] = result
+    for preprocessing, stack, unreadable in zip(wanted, stacks, problems, strict=True):
+        shard = job.file(preprocessing)
+        receipt_file(shard).remove()
+        data = write_shard(shard, stack)
+        pixels = list(map(_pixel_hash, stack))
+        receipt = Receipt(len(data), zlib.crc32(data), pixels, unreadable, _witness(job, unreadable))
+        receipt_file(shard).write_json(receipt._asdict())
+
+
+def write_shard(shard: Location, pixels: np.ndarray) -> memoryview:
+    column = pa.Array.from_buffers(pa.binary(pixels[0].size), len(pixels), [None, pa.py_buffer(pixels)])
     metadata = {"format_version": str(FORMAT_VERSION), "shape": str(list(pixels.shape[1:]))}
     sink = pa.BufferOutputStream()
     options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
     pq.write_table(pa.table({"pixels": column}, metadata=metadata), sink, write_page_checksum=True, **options)
     data = memoryview(sink.getvalue())
     shard.write_bytes(data)
-    receipt = {"crc32": zlib.crc32(data), "pixels": hashlib.sha256(pixels.data).hexdigest()[:16]}
-    Place(f"{shard}.json").write_json({**receipt, "decoder": DECODER_VERSION, "unreadable": unreadable})
+    return data
 
 
-def _decode(job: ShardJob, row: int, views: Sequence[Preprocessing]) -> list[np.ndarray] | str:
-    """The views of one image, or why it cannot be read."""
+def _decode(
+    job: ShardJob, row: int, preprocessings: Sequence[Preprocessing]
+) -> Sequence[np.ndarray | UnreadableImage]:
     try:
-        return load_views(job.paths[row], job.masks[row], views)
+        return load_preprocessed(job.paths[row], job.masks[row], preprocessings)
     except UnreadableImage as error:
-        return str(error)
+        if len(preprocessings) == 1:
+            return [error]
+    # A bad mask spoils only those that use it, and a shard must not depend on which others were built with it.
+    return [_decode(job, row, [each])[0] for each in preprocessings]
 
 
-def _is_sound(job: ShardJob, view: Preprocessing, folder: Place) -> bool:
-    """Whole, and with every image in it that can be read today."""
-    shard = job.place(folder, view)
-    receipt = read_receipt(shard)
-    if receipt is None or not shard.exists() or zlib.crc32(shard.read_bytes()) != receipt["crc32"]:
-        return False
-    return all(isinstance(_decode(job, int(row), [view]), str) for row in receipt["unreadable"])
+def _is_sound(job: ShardJob, preprocessing: Preprocessing) -> bool:
+    receipt = read_receipt(job, preprocessing)
+    return receipt is not None and zlib.crc32(job.file(preprocessing).read_bytes()) == receipt.crc32
 
 
-def ensure_shards(job: ShardJob, views: Sequence[Preprocessing], folder: Place) -> None:
-    """Build each view's shard that is missing or damaged, decoding every image once for all of them."""
-    views = [view for view in views if not _is_sound(job, view, folder)]
-    stacks = [np.zeros((len(job.paths), *view.shape), np.uint8) for view in views]
-    unreadable = {}
-    for row in range(len(job.paths)) if views else ():
-        if isinstance(decoded := _decode(job, row, views), str):
-            unreadable[row] = decoded
-            continue
-        for stack, pixels in zip(stacks, decoded, strict=True):
-            stack[row] = pixels
-    for view, stack in zip(views, stacks, strict=True):
-        write_shard(job.place(folder, view), stack, unreadable)
+def _pixel_hash(image: np.ndarray) -> int:
+    if image.min() == image.max():
+        return int(image.min())
+    return int.from_bytes(hashlib.sha256(image.data).digest()[:8], "little")
+
+
+def _witness(job: ShardJob, unreadable: dict[str, str]) -> tuple[int, str, str] | None:
+    row = next((row for row in range(len(job.paths)) if str(row) not in unreadable), None)
+    return None if row is None else (row, job.paths[row], _file_hash(job.paths[row]))
+
+
+def _file_hash(path: str) -> str:
+    return hashlib.sha256(Location.of(path).read_bytes()).hexdigest()[:16]
 
 
 def read_shard(shard: str) -> pa.Table:
-    with Place(shard).open() as file:
+    with Location(shard).open() as file:
         return pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
 
 
 @dataclass(frozen=True)
 class Shards:
-    """One view of one cohort. Slot s is row s % rows of shard s // rows. This class reads the files itself."""
+    """One cohort under one preprocessing. This class reads the files itself.
+
+    Slot s is row s % rows of shard s // rows. A shard may hold fewer rows than that, so some slots are unused.
+    """
 
     files: tuple[str, ...]
     shape: tuple[int, ...]

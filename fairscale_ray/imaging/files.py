@@ -2,8 +2,8 @@
 
 from math import prod
 
-from fairscale_ray.errors import InputError
-from fairscale_ray.storage import Place
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.storage import Location
 
 VOLUME_SUFFIXES = (".nii", ".nii.gz")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".dcm", ".dicom", *VOLUME_SUFFIXES)
@@ -26,9 +26,8 @@ def is_dicom(start: bytes) -> bool:
 
 
 def read_file(path: str) -> bytes:
-    place = Place.of(path)
     try:
-        data = place.read_bytes()
+        data = Location.of(path).read_bytes()
     except FileNotFoundError:
         raise UnreadableImage("the file is missing") from None
     if not data:

@@ -6,46 +6,48 @@ from contextlib import contextmanager
 import cv2
 import numpy as np
 
-from fairscale_ray.errors import InputError
+from fairscale_ray.common.errors import InputError
 from fairscale_ray.imaging.decode import decode
-from fairscale_ray.imaging.files import IMAGE_SUFFIXES, UnreadableImage, is_volume, read_file
+from fairscale_ray.imaging.files import UnreadableImage, is_volume, read_file
 from fairscale_ray.imaging.masks import crop_to_mask, read_mask, resize_mask, widened
 from fairscale_ray.imaging.settings import Preprocessing
 
-__all__ = ["IMAGE_SUFFIXES", "UnreadableImage", "load_mask", "load_view_mask", "load_views", "preprocess"]
 
-
-def load_views(path: str, mask: str | None, views: Sequence[Preprocessing]) -> list[np.ndarray]:
-    """One uint8 array per view. Each is the same whichever others are asked for."""
-    if any(view.volumetric != is_volume(path) for view in views):
+def load_preprocessed(
+    path: str, mask: str | None, preprocessings: Sequence[Preprocessing]
+) -> list[np.ndarray]:
+    """One uint8 array per preprocessing. Each is the same whichever others are asked for."""
+    if any(preprocessing.volumetric != is_volume(path) for preprocessing in preprocessings):
         found, wanted = ("a volume", "2D images") if is_volume(path) else ("not a NIfTI volume", "volumes")
         raise UnreadableImage(f"it is {found}, but this study or model takes {wanted}")
     if is_volume(path):
-        return _load_volume(path, mask, views)
-    if mask is None and any(view.needs_mask for view in views):
+        return _load_volume(path, mask, preprocessings)
+    needs_mask = any(preprocessing.needs_mask for preprocessing in preprocessings)
+    if needs_mask and mask is None:
         raise InputError(
             "Lung masking and cropping need a mask for each image: set data.masks or a mask column."
         )
     with _reading():
         pixels = decode(read_file(path))
     with _reading("its mask: "):
-        lungs = read_mask(str(mask), pixels) if any(view.needs_mask for view in views) else None
-    return [preprocess(pixels, lungs, view) for view in views]
+        lungs = read_mask(str(mask), pixels) if needs_mask else None
+    return [preprocess(pixels, lungs, preprocessing) for preprocessing in preprocessings]
 
 
-def preprocess(pixels: np.ndarray, mask: np.ndarray | None, view: Preprocessing) -> np.ndarray:
-    """One view of an 8-bit X-ray. The mask spans the same field, at any size."""
-    if mask is not None and view.lungs == "crop":
-        pixels = crop_to_mask(pixels, (mask > 0).view(np.uint8), view.crop_margin)
-    pixels = _resize(pixels, view.shape)
-    if view.clahe:
-        pixels = cv2.createCLAHE(view.clahe, (view.clahe_grid, view.clahe_grid)).apply(pixels)
-    elif view.equalize:
+def preprocess(pixels: np.ndarray, mask: np.ndarray | None, preprocessing: Preprocessing) -> np.ndarray:
+    """An 8-bit X-ray as a network gets it. The mask spans the same field, at any size."""
+    if mask is not None and preprocessing.lungs == "crop":
+        pixels = crop_to_mask(pixels, (mask > 0).view(np.uint8), preprocessing.crop_margin)
+    pixels = _resize(pixels, preprocessing.shape)
+    if preprocessing.clahe:
+        tiles = (preprocessing.clahe_grid, preprocessing.clahe_grid)
+        pixels = cv2.createCLAHE(preprocessing.clahe, tiles).apply(pixels)
+    elif preprocessing.equalize:
         pixels = cv2.equalizeHist(pixels)
-    if mask is not None and view.lungs == "mask":
+    if mask is not None and preprocessing.lungs == "mask":
         if not mask.any():
             raise UnreadableImage("its mask: it is empty, so masking would leave nothing")
-        pixels *= widened((mask > 0).view(np.uint8), view.mask_margin, view.shape)
+        pixels *= widened((mask > 0).view(np.uint8), preprocessing.mask_margin, preprocessing.shape)
     return pixels
 
 
@@ -60,15 +62,20 @@ def load_mask(mask: str, shape: tuple[int, ...]) -> np.ndarray:
         return volumes.resize_volume(volumes.crop_to_brain(brain.astype(np.float32), brain), shape) > 0.5
 
 
-def load_view_mask(path: str, mask: str, view: Preprocessing) -> np.ndarray:
-    """A boolean mask that lies on this view of the image, also when it is cropped or the mask padded."""
-    if view.volumetric:
-        return load_mask(mask, view.shape)
+def load_preprocessed_mask(path: str, mask: str, preprocessing: Preprocessing) -> np.ndarray:
+    """A boolean mask that lies on the preprocessed image, also when it is cropped or the mask padded."""
+    if preprocessing.volumetric:
+        return load_mask(mask, preprocessing.shape)
     with _reading():
         lungs = read_mask(mask, decode(read_file(path)))
-    if view.lungs == "crop":
-        lungs = crop_to_mask(lungs, lungs, view.crop_margin)
-    return resize_mask(lungs, view.shape).astype(bool)
+    if preprocessing.lungs == "crop":
+        lungs = crop_to_mask(lungs, lungs, preprocessing.crop_margin)
+    return resize_mask(lungs, preprocessing.shape).astype(bool)
+
+
+def as_picture(pixels: np.ndarray) -> np.ndarray:
+    """A 2D image as it is; of a RAS volume, the middle axial slice with the face up."""
+    return pixels if pixels.ndim == 2 else np.rot90(pixels[:, :, pixels.shape[2] // 2]).copy()
 
 
 def _resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -79,7 +86,7 @@ def _resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return cv2.resize(pixels, shape[::-1], interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
 
 
-def _load_volume(path: str, mask: str | None, views: Sequence[Preprocessing]) -> list[np.ndarray]:
+def _load_volume(path: str, mask: str | None, preprocessings: Sequence[Preprocessing]) -> list[np.ndarray]:
     from fairscale_ray.imaging import volumes  # loads torch
 
     with _reading():
@@ -87,7 +94,10 @@ def _load_volume(path: str, mask: str | None, views: Sequence[Preprocessing]) ->
     with _reading("its mask: "):
         brain = volumes.read_brain_mask(mask, volume) if mask else None
     voxels = volumes.crop_to_brain(np.asarray(volume.dataobj), brain)
-    return [volumes.scale_volume(volumes.resize_volume(voxels, view.shape)) for view in views]
+    return [
+        volumes.scale_volume(volumes.resize_volume(voxels, preprocessing.shape))
+        for preprocessing in preprocessings
+    ]
 
 
 @contextmanager

@@ -1,10 +1,16 @@
 """How a file becomes a network's input. Saved with every model."""
 
+from enum import IntEnum
 from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from fairscale_ray.settings import Settings
+from fairscale_ray.common.settings import Settings
+
+
+class Channels(IntEnum):
+    GREY = 1
+    COLOUR = 3
 
 
 class Preprocessing(Settings):
@@ -12,6 +18,8 @@ class Preprocessing(Settings):
 
     shape: tuple[PositiveInt, ...] = Field((224, 224), min_length=2, max_length=3)
     """Rows and columns of an X-ray, or the three sides of a volume in RAS order."""
+    channels: Literal[Channels.GREY] = Channels.GREY
+    """Backbones take either kind, but every file is decoded to grey."""
     equalize: bool = False
     """Equalise the histogram after resizing."""
     clahe: PositiveFloat | None = None

@@ -4,8 +4,8 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from fairscale_ray.common.rows import Rows
 from fairscale_ray.methods.base import Batch, GroupMethod, method
-from fairscale_ray.rows import Rows
 
 
 @method("adversarial")

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from fairscale_ray.kernels import KINDS, Distortions, Jitter
 from fairscale_ray.methods.base import Method, method
+from fairscale_warp import KINDS, Distortions, Jitter
 
 Kinds = Annotated[tuple[Literal["rotation", "shear", "scale", "fisheye"], ...], Field(min_length=1)]
 Strength = Annotated[float, Field(gt=0, le=1.5)]  # beyond this a scaled or sheared image collapses

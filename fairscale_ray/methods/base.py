@@ -8,9 +8,9 @@ import numpy as np
 from torch import Tensor, nn
 
 from fairscale_ray.auditing.thresholds import ThresholdRule
+from fairscale_ray.common.rows import Rows
 from fairscale_ray.imaging.settings import Preprocessing
-from fairscale_ray.kernels import Distortions
-from fairscale_ray.rows import Rows
+from fairscale_warp import Distortions
 
 DRAWS = 20  # of a sampler, to learn how often it takes each row
 
@@ -43,6 +43,9 @@ class Method(nn.Module):
     """Its dataclass fields are its settings; its parameters and buffers go into checkpoints."""
 
     after_training: ClassVar[bool] = False  # leaves training alone, so arms with and without it share a model
+    revision: ClassVar[int] = (
+        0  # raise it when a mend changes what the method does, so that its results are redone
+    )
     pictures_only: ClassVar[bool] = False
     routes: ClassVar[bool] = False  # a network per group of its attributes
     correction_order: ClassVar[int] = 0  # its weights and offsets see what those of a lower order leave
@@ -50,8 +53,8 @@ class Method(nn.Module):
     def __post_init__(self) -> None:
         super().__init__()
 
-    def preprocess(self, view: Preprocessing) -> Preprocessing:
-        return view
+    def preprocess(self, preprocessing: Preprocessing) -> Preprocessing:
+        return preprocessing
 
     def distort(self, distortions: Distortions) -> Distortions:
         """What training images undergo."""

@@ -7,8 +7,8 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 
 from fairscale_ray.cohort.weights import reweighing
+from fairscale_ray.common.rows import Rows
 from fairscale_ray.methods.base import GroupMethod, method
-from fairscale_ray.rows import Rows
 
 
 @method("dfr")

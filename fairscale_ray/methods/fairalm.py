@@ -4,8 +4,8 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
+from fairscale_ray.common.rows import Rows
 from fairscale_ray.methods.base import Batch, GroupMethod, averaging, method
-from fairscale_ray.rows import Rows
 
 
 @method("fairalm")

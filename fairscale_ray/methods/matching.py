@@ -20,9 +20,8 @@ class MaximumMeanDiscrepancy(GroupMethod):
         log_p = logsigmoid(logits).T
         distances = (log_p[:, :, None] - log_p[:, None, :]) ** 2
         kernel = torch.stack([torch.exp(-gamma * distances) for gamma in BANDWIDTHS]).mean(0)
-        contrasts = torch.cat([batch.contrasts(name).flatten(2) for name in self.attributes], 2).transpose(
-            0, 1
-        )
+        contrasts = torch.cat([batch.contrasts(name).flatten(2) for name in self.attributes], 2)
+        contrasts = contrasts.transpose(0, 1)
         return self.weight * (contrasts * (kernel @ contrasts)).sum() / logits.shape[1]
 
 

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from fairscale_ray.common.rows import Rows
+from fairscale_ray.common.task import Task
 from fairscale_ray.methods.base import Batch, Method
 from fairscale_ray.methods.corrections import corrections
-from fairscale_ray.rows import Rows
 
 
 class Objective(nn.Module):
@@ -21,25 +22,24 @@ class Objective(nn.Module):
         rows: Rows,
         smoothing: float = 0.0,
         balance_positives: bool = False,
-        exclusive: bool = False,
+        task: Task = Task.MULTI_LABEL,
         sampled: bool = True,
     ) -> None:
-        """With `exclusive`, the labels are classes of which exactly one holds."""
         super().__init__()
         self.methods = list(methods)
-        self.smoothing, self.exclusive = smoothing, exclusive
+        self.smoothing, self.task = smoothing, task
         known, labels = ~np.isnan(rows.labels), np.nan_to_num(rows.labels)
         weights, offsets = corrections(methods, rows, balance_positives, sampled)
-        used = sorted({name for part in methods for name in getattr(part, "attributes", ())})
+        used = sorted({name for method in methods for name in getattr(method, "attributes", ())})
         columns = [labels, known, weights, offsets, *map(rows.membership, used)]
         self.attributes, self.widths = used, [column.shape[1] for column in columns]
         self.table = nn.Buffer(torch.from_numpy(np.hstack(columns, dtype=np.float32)), persistent=False)
 
     def _losses(self, logits: Tensor, index: Tensor) -> tuple[Tensor, Tensor, Batch]:
         labels, known, weights, offsets, *groups = self.table[index].split(self.widths, 1)
-        classes = logits.shape[1] if self.exclusive else 2
+        classes = logits.shape[1] if self.task is Task.EXCLUSIVE else 2
         targets = labels * (1 - self.smoothing) + self.smoothing / classes
-        if self.exclusive:
+        if self.task is Task.EXCLUSIVE:
             losses = -targets * (logits + offsets).log_softmax(1) * classes
         else:
             losses = binary_cross_entropy_with_logits(logits + offsets, targets, reduction="none")
@@ -53,7 +53,7 @@ class Objective(nn.Module):
     def forward(self, logits: Tensor, index: Tensor) -> Tensor:
         losses, weights, batch = self._losses(logits, index)
         penalty: Tensor | float = 0.0
-        for part in self.methods:
-            weights = weights * part.emphasis(losses.detach(), batch)
-            penalty = penalty + part.penalty(logits, batch)
+        for method in self.methods:
+            weights = weights * method.emphasis(losses.detach(), batch)
+            penalty = penalty + method.penalty(logits, batch)
         return (losses * weights).mean() + penalty

@@ -14,14 +14,14 @@ class Clahe(Method):
     clip_limit: PositiveFloat = 2.0
     grid: PositiveInt = 8
 
-    def preprocess(self, view: Preprocessing) -> Preprocessing:
-        return view.model_copy(update={"clahe": self.clip_limit, "clahe_grid": self.grid})
+    def preprocess(self, preprocessing: Preprocessing) -> Preprocessing:
+        return preprocessing.model_copy(update={"clahe": self.clip_limit, "clahe_grid": self.grid})
 
 
-def _keeping(lungs: str, margin: int, view: Preprocessing) -> Preprocessing:
-    if view.lungs != "whole":
+def _keeping(lungs: str, margin: int, preprocessing: Preprocessing) -> Preprocessing:
+    if preprocessing.lungs != "whole":
         raise ValueError("mask and crop are alternatives; use one of them")
-    return view.model_copy(update={"lungs": lungs, f"{lungs}_margin": margin})
+    return preprocessing.model_copy(update={"lungs": lungs, f"{lungs}_margin": margin})
 
 
 @method("mask")
@@ -31,8 +31,8 @@ class Mask(Method):
     pictures_only = True
     margin: NonNegativeInt = 60
 
-    def preprocess(self, view: Preprocessing) -> Preprocessing:
-        return _keeping("mask", self.margin, view)
+    def preprocess(self, preprocessing: Preprocessing) -> Preprocessing:
+        return _keeping("mask", self.margin, preprocessing)
 
 
 @method("crop")
@@ -42,5 +42,5 @@ class Crop(Method):
     pictures_only = True
     margin: NonNegativeInt = 50
 
-    def preprocess(self, view: Preprocessing) -> Preprocessing:
-        return _keeping("crop", self.margin, view)
+    def preprocess(self, preprocessing: Preprocessing) -> Preprocessing:
+        return _keeping("crop", self.margin, preprocessing)

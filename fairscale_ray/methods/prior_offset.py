@@ -4,8 +4,8 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 from scipy.special import logit
 
+from fairscale_ray.common.rows import Rows
 from fairscale_ray.methods.base import GroupMethod, method
-from fairscale_ray.rows import Rows
 
 
 @method("prior-offset")

@@ -1,5 +1,6 @@
 """A combination of methods as plain data, which can be hashed, sent to a worker and saved."""
 
+import ast
 import dataclasses
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,28 +10,49 @@ from typing import Any, NamedTuple, get_type_hints
 
 from pydantic import create_model
 
-from fairscale_ray.errors import InputError, suggest
+from fairscale_ray.auditing.settings import Claim
+from fairscale_ray.common.errors import InputError, suggest
+from fairscale_ray.common.settings import Settings
+from fairscale_ray.common.storage import fingerprint
 from fairscale_ray.methods.base import METHODS, Method
-from fairscale_ray.settings import Settings
-from fairscale_ray.storage import fingerprint
 
 ALIASES = {"baseline": (), "recommended": ("prior-offset",)}
 
 
-class Part(NamedTuple):
+class MethodSpec(NamedTuple):
     name: str
     settings: dict[str, Any]
-    plugin: str = ""  # the source of the user's file that defines it, so that workers need no copy
+    plugin: str | None = None  # the source of the user's file that defines it, so that workers need no copy
 
     @property
     def label(self) -> str | None:
         """The one label that it acts on, if it does not treat them all alike."""
         return self.settings.get("label") if self.settings.get("by_label", True) else None
 
-    def build(self) -> Method:
+    @property
+    def attributes(self) -> tuple[str, ...]:
+        return self.settings.get("attributes", ())
+
+    @property
+    def kind(self) -> type[Method]:
         if self.plugin:
             load_plugin(self.plugin)
-        return METHODS[self.name](**self.settings)
+        return METHODS[self.name]
+
+    def stated(self) -> dict[str, Any]:
+        """All that decides what it does, less the settings at their defaults."""
+        defaults = {field.name: field.default for field in dataclasses.fields(self.kind)}  # type: ignore[arg-type]
+        stated = {name: value for name, value in self.settings.items() if value != defaults[name]}
+        if self.label is None and "by_label" in self.settings:
+            stated.pop("label", None)
+        if self.kind.revision:
+            stated["revision"] = self.kind.revision
+        if self.plugin:  # comments and layout decide nothing
+            stated["code"] = fingerprint(ast.unparse(ast.parse(self.plugin)))
+        return stated
+
+    def build(self) -> Method:
+        return self.kind(**self.settings)
 
 
 @cache
@@ -57,7 +79,7 @@ def settings_of(name: str) -> type[Settings]:
     return create_model(name, __base__=Settings, **fields)
 
 
-def part_names(recipe: str) -> list[str]:
+def method_names(recipe: str) -> list[str]:
     """The methods in `a+b+c`, sorted so that the order of writing them makes no difference."""
     names: set[str] = set()
     for word in (word.strip() for word in recipe.split("+")):
@@ -67,28 +89,28 @@ def part_names(recipe: str) -> list[str]:
     return sorted(names)
 
 
-def make_part(
+def make_spec(
     name: str,
     given: Mapping[str, Any],
     attributes: Sequence[str],
     labels: Sequence[str],
-    plugin: str = "",
-    primary: tuple[str, str] | None = None,
-) -> Part:
-    """Check a method's settings and fill in the primary label and attribute, by default the first."""
-    label, attribute = primary or (labels[0], attributes[0])
+    claim: Claim,
+    plugin: str | None = None,
+) -> MethodSpec:
+    """Check a method's settings and fill in the primary label and attribute."""
     try:
         settings = settings_of(name).parse(given).model_dump()
     except InputError as error:
         raise InputError(f"Settings of the method {name}: {error}") from None
     if "attributes" in settings:
-        settings["attributes"] = settings["attributes"] or (attribute,)
+        settings["attributes"] = settings["attributes"] or (claim.attribute,)
         _require(name, "attribute", settings["attributes"], attributes)
     if "label" in settings:
-        # A label that goes unused must not rename the trial when the primary label changes.
-        settings["label"] = settings["label"] or (label if settings.get("by_label", True) else labels[0])
+        settings["label"] = settings["label"] or (
+            claim.label if settings.get("by_label", True) else labels[0]
+        )
         _require(name, "label", [settings["label"]], labels)
-    return Part(name, settings, plugin)
+    return MethodSpec(name, settings, plugin)
 
 
 def _require(method: str, kind: str, wanted: Sequence[str], present: Sequence[str]) -> None:

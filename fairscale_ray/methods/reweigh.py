@@ -3,8 +3,8 @@
 import numpy as np
 
 from fairscale_ray.cohort.weights import class_weights, reweighing
+from fairscale_ray.common.rows import Rows
 from fairscale_ray.methods.base import GroupMethod, Method, method
-from fairscale_ray.rows import Rows
 
 
 @method("reweigh")
@@ -14,10 +14,8 @@ class Reweigh(GroupMethod):
     correction_order = 1
 
     def weights(self, rows: Rows) -> np.ndarray:
-        cells, columns = (
-            rows.cells(self.attributes),
-            zip(rows.labels.T, rows.counts(self.attributes).T, strict=True),
-        )
+        cells = rows.cells(self.attributes)
+        columns = zip(rows.labels.T, rows.counts(self.attributes).T, strict=True)
         return np.column_stack([reweighing(cells, label, counts) for label, counts in columns])
 
 

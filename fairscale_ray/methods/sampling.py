@@ -3,8 +3,8 @@
 import numpy as np
 
 from fairscale_ray.auditing.thresholds import ThresholdRule
+from fairscale_ray.common.rows import Rows
 from fairscale_ray.methods.base import GroupMethod, method
-from fairscale_ray.rows import Rows
 
 TINY = 1e-12
 
@@ -27,9 +27,8 @@ class Balanced(GroupMethod):
         if self.by_label:
             label = rows.labels[:, rows.label_names.index(self.label)]
             cells = np.where((cells < 0) | np.isnan(label), -1, 2 * cells + (label == 1))
-        return [np.flatnonzero(cells == cell) for cell in np.unique(cells[cells >= 0])], np.flatnonzero(
-            cells < 0
-        )
+        strata = [np.flatnonzero(cells == cell) for cell in np.unique(cells[cells >= 0])]
+        return strata, np.flatnonzero(cells < 0)
 
     def sample(self, rows: Rows, once: np.random.Generator, each_epoch: np.random.Generator) -> np.ndarray:
         strata, unplaced = self.strata(rows)

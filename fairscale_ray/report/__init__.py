@@ -1,0 +1,1 @@
+"""Rendering findings as pages and tables. Nothing is measured here."""

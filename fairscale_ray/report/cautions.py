@@ -6,13 +6,12 @@ import pandas as pd
 
 from fairscale_ray.auditing.disclosure import FINEST
 from fairscale_ray.auditing.measure import NO_THRESHOLD, NOT_PROBABILITIES
-from fairscale_ray.auditing.metrics import ALL, MISSING
+from fairscale_ray.auditing.metrics import ALL, MISSING, TOO_FEW
 from fairscale_ray.auditing.result import Audit
-from fairscale_ray.auditing.sharing import TOO_FEW
 from fairscale_ray.auditing.verdicts import MOST_UNCOVERED
+from fairscale_ray.common.small_cells import FEWEST_PATIENTS, enough
 from fairscale_ray.report.summaries import levels, where
 from fairscale_ray.report.wording import listed
-from fairscale_ray.small_cells import FEWEST_PATIENTS, enough
 
 
 def cautions(audit: Audit) -> list[str]:

@@ -5,8 +5,8 @@ import pandas as pd
 
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.auditing.verdicts import MOST_UNCOVERED
+from fairscale_ray.common.small_cells import FEWEST_PATIENTS
 from fairscale_ray.report.section import Details, Points, Section, Table
-from fairscale_ray.small_cells import FEWEST_PATIENTS
 
 _TERMS = {
     "TPR": "True positive rate, or sensitivity: the share of true cases that the model reports.",

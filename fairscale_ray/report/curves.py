@@ -12,10 +12,10 @@ from fairscale_ray.auditing.measure import Scored, are_probabilities
 from fairscale_ray.auditing.metrics import MISSING
 from fairscale_ray.auditing.population import Grouping
 from fairscale_ray.auditing.result import Audit
+from fairscale_ray.common.small_cells import enough
 from fairscale_ray.report.section import Figure
 from fairscale_ray.report.style import COLOURS, RULE, panels, series, shorten, styled
 from fairscale_ray.report.summaries import levels, where
-from fairscale_ray.small_cells import enough
 
 _ROC_POINTS = 150
 

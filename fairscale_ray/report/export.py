@@ -1,46 +1,47 @@
 """An audit's tables as CSV, in full, and as LaTeX, with small cells hidden as in the report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fairscale_ray.auditing.result import Audit
+from fairscale_ray.auditing.result import TABLES, Audit
+from fairscale_ray.common.storage import Location
+from fairscale_ray.common.tables import write_csv
 from fairscale_ray.report import summaries
-from fairscale_ray.storage import Place
-from fairscale_ray.tables import write_csv
+from fairscale_ray.report.section import Cell
+from fairscale_ray.results.ownership import INSPECTION_TABLES
 
-TABLES = ("metrics", "gaps", "comparisons")
+if TYPE_CHECKING:
+    from fairscale_ray.analysis.inspection import Inspection
+
 _METRICS = ("auroc", "tpr", "fpr")
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
-    | {
-        character: f"{{{character}}}" for character in "[]*"
-    }  # these would be read as part of the \\ before them
+    # These would be read as part of the \\ before them.
+    | {character: f"{{{character}}}" for character in "[]*"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "×": r"$\times$", "−": "$-$", "–": "--", "\n": " "}
 )
 
 
-def write_tables(audits: Sequence[Audit], out: Place) -> None:
+def write_tables(audits: Sequence[Audit], out: Location) -> None:
     """Write `metrics`, `gaps` and `comparisons`, each as .csv and .tex. Audits differ in their `split`."""
-    for name, readable, cell, keys in (
-        ("metrics", summaries.levels, summaries.level_cell, ["attribute", "group"]),
-        ("gaps", summaries.gaps, summaries.gap_cell, ["attribute"]),
-        (
-            "comparisons",
-            lambda audit: audit.shared.comparisons,
-            summaries.change_cell,
-            ["attribute", "group"],
-        ),
-    ):
+    for name in TABLES:
         write_csv(pd.concat([getattr(audit, name) for audit in audits]), out / f"{name}.csv")
-        keys = ["split"] * (len(audits) > 1) + ["method", "label", *keys]
-        table = summaries.pivot(pd.concat(map(readable, audits)), keys, _METRICS, cell)
-        (out / f"{name}.tex").write_text(_latex(table))
+
+    def write_latex(name: str, rows: Iterable[pd.DataFrame], cell: Callable[[Any], Cell], *last: str) -> None:
+        keys = [*(["split"] if len(audits) > 1 else []), "method", "label", "attribute", *last]
+        (out / f"{name}.tex").write_text(_latex(summaries.pivot(pd.concat(rows), keys, _METRICS, cell)))
+
+    write_latex("metrics", map(summaries.levels, audits), summaries.level_cell, "group")
+    write_latex("gaps", map(summaries.gaps, audits), summaries.gap_cell)
+    write_latex("comparisons", (audit.shared.comparisons for audit in audits), summaries.change_cell, "group")
 
 
-def shared_table(audits: Sequence[Audit], name: str) -> pd.DataFrame:
-    return pd.concat([getattr(audit.shared, name) for audit in audits])
+def write_inspection_tables(found: "Inspection", out: Location) -> None:
+    for file in INSPECTION_TABLES:
+        write_csv(getattr(found, file.removesuffix(".csv")), out / file)
 
 
 def _latex(table: pd.DataFrame) -> str:

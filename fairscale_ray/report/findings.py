@@ -9,6 +9,7 @@ from fairscale_ray.auditing.metrics import ALPHA, MISSING
 from fairscale_ray.auditing.population import NOT_RECORDED, RECORDED
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.auditing.verdicts import FAIL, INCONCLUSIVE, MOST_UNCOVERED, PASS
+from fairscale_ray.common.small_cells import enough
 from fairscale_ray.report.cautions import about_sharing, cautions, too_small
 from fairscale_ray.report.changes import changes, overall_losses
 from fairscale_ray.report.section import Block, Callout, Points
@@ -24,7 +25,6 @@ from fairscale_ray.report.wording import (
     nearest,
     plural,
 )
-from fairscale_ray.small_cells import enough
 
 _MEANINGS = {
     "tpr": "finds {about}{worst:.0%} of true {label} cases in {worst_group} and {about}{best:.0%} in {best_group}",

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from fairscale_ray.analysis.class_images import ClassImages
+from fairscale_ray.analysis.gallery import Gallery
 from fairscale_ray.report.style import CHARACTER, MUTED, WIDTH, panels, series, shorten, styled
-from fairscale_ray.shortcuts.class_images import ClassImages
-from fairscale_ray.shortcuts.gallery import Gallery
 
 LINE = 0.26  # inches per label
 TILE = 1.15  # inches per picture

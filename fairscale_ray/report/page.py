@@ -7,12 +7,12 @@ from numbers import Integral
 import jinja2
 import pandas as pd
 
-from fairscale_ray import __version__
+from fairscale_ray.common.storage import Location
+from fairscale_ray.common.versions import VERSION
 from fairscale_ray.report.section import Cell, Section, Table
-from fairscale_ray.storage import Place
 
 
-def write_report(place: Place, title: str, sections: Sequence[Section]) -> None:
+def write_report(file: Location, title: str, sections: Sequence[Section]) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -23,9 +23,7 @@ def write_report(place: Place, title: str, sections: Sequence[Section]) -> None:
     environment.filters |= {"kind": lambda block: type(block).__name__, "rows": _rows}
     shown = [section for section in sections if section.blocks]
     page = environment.get_template("page.html")
-    place.write_text(
-        page.render(title=title, sections=shown, version=__version__, today=datetime.date.today())
-    )
+    file.write_text(page.render(title=title, sections=shown, version=VERSION, today=datetime.date.today()))
 
 
 def _rows(table: Table) -> Iterator[tuple[bool, list[Cell]]]:

@@ -1,22 +1,18 @@
 """Who is in each split, and who was excluded on the way."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import pandas as pd
 
 from fairscale_ray.cohort import manifest
 from fairscale_ray.cohort.manifest import LISTED, THINNED, Cohort
+from fairscale_ray.common.small_cells import CountRule
 from fairscale_ray.report.section import Block, Cell, Details, Section, Table
 from fairscale_ray.report.wording import heading
-from fairscale_ray.small_cells import CountRule
 
 KEPT = "in the cohort"
 
 
-def cohort_section(cohort: Cohort, splits: Sequence[np.ndarray], title: str = "Cohort") -> Section:
-    """`splits` holds each fold's split names, as `fold_splits` gives them."""
-    counts, folded = manifest.by_split(cohort, splits), len(splits) > 1
+def cohort_section(cohort: Cohort, title: str = "Cohort") -> Section:
+    counts, folds = manifest.by_split(cohort), len(cohort.splits.columns)
     flow = pd.concat([cohort.flow, manifest.count(cohort.rows, cohort.attributes, KEPT)], ignore_index=True)
     rule = CountRule.among(counts["patients"], flow["patients"])
     caption = f"Images, with their patients below. {rule.caption}".strip()
@@ -26,7 +22,11 @@ def cohort_section(cohort: Cohort, splits: Sequence[np.ndarray], title: str = "C
         cohort.flow.loc[cohort.flow["reason"] == LISTED, ["attribute", "group"]]
     )
     first, *others = (
-        Table(_wide(fold, groups, rule), f"Fold {number + 1} of {len(splits)}. " * folded + caption, keys=2)
+        Table(
+            _wide(fold, groups, rule),
+            f"Fold {number + 1} of {folds}. {caption}" if folds > 1 else caption,
+            keys=2,
+        )
         for number, fold in counts.groupby("fold")
     )
     blocks: list[Block] = [first, *([Details("The other folds", others)] if others else [])]
@@ -46,22 +46,14 @@ def _cell(rule: CountRule, images: int = 0, patients: int = 0) -> Cell:
 
 
 def _wide(counts: pd.DataFrame, groups: pd.MultiIndex, rule: CountRule) -> pd.DataFrame:
-    cells = {(row["attribute"], row["group"], row["split"]): row for row in counts.to_dict("records")}
-    names, present = counts["split"].unique(), {key[:2] for key in cells}
+    cells: dict[tuple[str, str], dict[str, Cell]] = {}
+    for row in counts.itertuples():
+        cells.setdefault((row.attribute, row.group), {})[row.split] = _cell(rule, row.images, row.patients)
+    splits = counts["split"].unique()
     rows = [
-        [
-            *key,
-            *(
-                _cell(rule, row["images"], row["patients"])
-                if (row := cells.get((*key, name)))
-                else _cell(rule)
-                for name in names
-            ),
-        ]
-        for key in groups
-        if key in present
+        [*key, *(cells[key].get(split, _cell(rule)) for split in splits)] for key in groups if key in cells
     ]
-    return pd.DataFrame(rows, columns=["Attribute", "Group", *map(heading, names)])
+    return pd.DataFrame(rows, columns=["Attribute", "Group", *map(heading, splits)])
 
 
 def _flow(flow: pd.DataFrame, attribute: str, rule: CountRule) -> pd.DataFrame:

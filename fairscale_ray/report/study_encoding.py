@@ -4,12 +4,12 @@ import pandas as pd
 
 from fairscale_ray.auditing.metrics import MACRO
 from fairscale_ray.auditing.result import Audit, headline
+from fairscale_ray.common.small_cells import FEWEST_PATIENTS, enough
 from fairscale_ray.report.section import Block, Figure, Section, Table
-from fairscale_ray.report.study_sweep import estimate_cell
 from fairscale_ray.report.style import MUTED, panels, series, shorten, styled
+from fairscale_ray.report.summaries import estimate_cell
 from fairscale_ray.report.wording import metric_name
-from fairscale_ray.small_cells import FEWEST_PATIENTS, enough
-from fairscale_ray.sweep.arms import UNTRAINED
+from fairscale_ray.study.sections import UNTRAINED
 
 
 def _shown(table: pd.DataFrame) -> pd.DataFrame:
@@ -64,14 +64,10 @@ def network_section(networks: pd.DataFrame) -> Section:
     records: dict[tuple[str, str, str], dict[str, object]] = {}
     for row in _shown(networks).itertuples():
         images = {"test": "clean", "distorted": "distorted"}.get(row.split, f"{row.split}, clean")
-        record, distorted = (
-            records.setdefault((row.attribute, images, row.group), {}),
-            row.method.endswith("+augment"),
-        )
-        record["trained distorted" if distorted else "trained clean"] = estimate_cell(
-            row.estimate, row.low, row.high
-        )
-        if distorted:
+        record = records.setdefault((row.attribute, images, row.group), {})
+        column = "trained distorted" if row.trained_distorted else "trained clean"
+        record[column] = estimate_cell(row.estimate, row.low, row.high)
+        if row.trained_distorted:
             record |= {
                 "paired change": estimate_cell(row.change, row.change_low, row.change_high, "+"),
                 "finding": row.finding,

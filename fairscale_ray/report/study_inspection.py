@@ -3,12 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from fairscale_ray.analysis.inspection import Inspection
+from fairscale_ray.common.small_cells import CountRule, enough
 from fairscale_ray.report import inspection_figures as figures
 from fairscale_ray.report.section import Block, Callout, Cell, Details, Figure, Points, Section, Table
 from fairscale_ray.report.wording import fixed, listed, plural
-from fairscale_ray.shortcuts.gallery import phantom_gallery
-from fairscale_ray.shortcuts.inspection import Inspection
-from fairscale_ray.small_cells import CountRule, enough
 
 MOST_PLOTTED_GROUPS = 8
 MOST_PICTURED_CLASSES = 40
@@ -108,10 +107,8 @@ def _bias(found: Inspection) -> Table:
     }
     caption = (
         "On the training split. Parity difference is a group's prevalence minus the largest group's, and "
-        "disparate "
-        "impact their ratio. FT weights (reweigh) take them to 0 and 1; GS weights (class-weight) ignore "
-        "groups. "
-        "An attribute with a small cell is left out."
+        "disparate impact their ratio. FT weights (reweigh) take them to 0 and 1; GS weights (class-weight) "
+        "ignore groups. An attribute with a small cell is left out."
     )
     return Table(table[list(titles)].rename(columns=titles), caption, keys=3)
 
@@ -148,27 +145,23 @@ def _dependence(found: Inspection) -> list[Block]:
     )
     caption = (
         "Logistic regression from the group to the label is fitted on training rows and scored on test "
-        "rows, then "
-        f"compared with {found.settings.shuffles:,} shuffles of the test patients. "
-        "χ² allows for patients with several "
-        "images. Each column of p-values is Holm-corrected; a dash means too few patients."
+        f"rows, then compared with {found.settings.shuffles:,} shuffles of the test patients. χ² allows for "
+        "patients with several images. Each column of p-values is Holm-corrected; a dash means too few patients."
     )
     return [finding, Table(table, caption, keys=2)]
 
 
 def _images(found: Inspection) -> list[Block]:
     blocks: list[Block] = []
-    slice_note = " Volumes are shown by their middle axial slice." * found.view.volumetric
+    slice_note = " Volumes are shown by their middle axial slice." if found.preprocessing.volumetric else ""
     if classes := found.class_images[:MOST_PICTURED_CLASSES]:
         caption = (
             "Training images, one per patient. The difference is from the images outside the class, in grey "
-            "levels; red "
-            "is brighter. Eigen-images are the leading principal components, with their share of the "
-            "variance."
+            "levels; red is brighter. Eigen-images are the leading principal components, with their share of "
+            "the variance."
         )
-        caption += f" Only the first {len(classes)} classes are shown." * (
-            len(classes) < len(found.class_images)
-        )
+        if len(classes) < len(found.class_images):
+            caption += f" Only the first {len(classes)} classes are shown."
         blocks.append(Figure(figures.class_figure(classes), caption + slice_note))
     caption = "Each preprocessing and distortion, on a drawn image." + slice_note
-    return [*blocks, Figure(figures.gallery_figure(phantom_gallery(found.view)), caption)]
+    return [*blocks, Figure(figures.gallery_figure(found.gallery), caption)]

@@ -1,28 +1,17 @@
 """Saliency as pictures: group means for the report, and single cases for a folder of their own."""
 
-import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import matplotlib.figure
 import numpy as np
-import pandas as pd
 
+from fairscale_ray.common.small_cells import FEWEST_PATIENTS, CountRule, enough
+from fairscale_ray.common.storage import Location
+from fairscale_ray.common.tables import write_csv
+from fairscale_ray.imaging.load import as_picture
+from fairscale_ray.inference.explanation import GRAD_CAM, HISTOGRAM_EDGES, Case, Explanation
 from fairscale_ray.report.section import Block, Figure, Section, Table
-from fairscale_ray.report.style import WIDTH, panels, series, shorten, styled
-from fairscale_ray.shortcuts.explanation import (
-    HISTOGRAM_EDGES,
-    Explanation,
-    cases,
-    explain_groups,
-    sample_patients,
-    telling_rows,
-)
-from fairscale_ray.shortcuts.saliency import KINDS
-from fairscale_ray.small_cells import FEWEST_PATIENTS, CountRule, enough
-from fairscale_ray.storage import Place
-from fairscale_ray.tables import write_csv
-from fairscale_ray.terminal import Terminal
-from fairscale_ray.training.model import Model
+from fairscale_ray.report.style import WIDTH, as_png, panels, series, shorten, styled
 
 Panel = tuple[np.ndarray, np.ndarray | None]  # an image and the map over it
 
@@ -43,10 +32,8 @@ def _grid(rows: Mapping[str, Mapping[str, Panel]]) -> matplotlib.figure.Figure:
         line[0].set_ylabel(shorten(name, 26))
         for title, (image, heat) in row.items():
             if image.ndim == 3:  # the middle axial slice, under the map summed over all slices
-                image, heat = (
-                    np.rot90(image[..., image.shape[2] // 2]),
-                    None if heat is None else np.rot90(abs(heat).sum(2)),
-                )
+                image = as_picture(image)
+                heat = None if heat is None else np.rot90(abs(heat).sum(2))
             ax = line[columns.index(title)]
             ax.imshow(image, "gray")
             if heat is not None:
@@ -74,14 +61,14 @@ def saliency_section(explanation: Explanation) -> Section:
         "Mean maps show where each network finds its evidence. A diagnosis network that looks where an attribute "
         f"network looks may be using that attribute. Groups of fewer than {FEWEST_PATIENTS} patients are not shown."
     ]
-    if shown.empty:
-        return Section("Where the networks look", blocks)
     if explanation.unreadable:
         unreadable = CountRule(rounded=False).patients(explanation.unreadable)
         blocks.append(f"{unreadable} of the drawn images could not be explained and are left out.")
     for model, kinds in explanation.summary.groupby("model", sort=False)["map"]:
-        if KINDS[0] not in set(kinds):
+        if GRAD_CAM not in set(kinds):
             blocks.append(f"There is no Grad-CAM for {model}: none of its layers is laid out like the image.")
+    if shown.empty:
+        return Section("Where the networks look", blocks)
     for kind, rows in shown.groupby("map", sort=False):
         grid: dict[str, dict[str, Panel]] = {}
         for model, group in zip(rows["model"], rows["group"], strict=True):
@@ -105,44 +92,14 @@ def saliency_section(explanation: Explanation) -> Section:
     return Section("Where the networks look", blocks)
 
 
-def write_cases(
-    models: Mapping[str, Model],
-    table: pd.DataFrame,
-    explanation: Explanation,
-    label: str | None,
-    count: int,
-    folder: Place,
-) -> None:
+def write_cases(cases: Mapping[int, Mapping[str, Case]], explanation: Explanation, folder: Location) -> None:
     """These pictures show individual patients, so they never enter a report."""
-    rows: Sequence[int] = telling_rows(explanation.scores, count)
-    chosen = table.loc[rows].reset_index(drop=True)
-    grids: list[dict[str, dict[str, Panel]]] = [{} for _ in rows]
-    for name, model in models.items():
-        for case in cases(model, chosen, label):
-            maps: dict[str, Panel] = {kind: (case.pixels, heat) for kind, heat in case.maps.items()}
-            grids[case.row][f"{name} {case.score:.2f}"] = {"input": (case.pixels, None), **maps}
-    names = [f"case-{number}.png" for number in range(1, len(rows) + 1)]
+    files = [f"case-{number}.png" for number in range(1, len(cases) + 1)]
     folder.remove()
-    for name, grid in zip(names, grids, strict=True):
-        with styled():
-            _grid(grid).savefig(drawn := io.BytesIO(), format="png", dpi=130)
-        (folder / name).write_bytes(drawn.getvalue())
-    write_csv(explanation.scores.loc[rows].assign(picture=names), folder / "cases.csv")
-
-
-def write_explanation(
-    models: Mapping[str, Model],
-    table: pd.DataFrame,
-    label: str | None,
-    per_group: int,
-    count: int,
-    out: Place,
-    terminal: Terminal,
-) -> Explanation:
-    table = sample_patients(table, per_group)
-    with terminal.progress(f"Explaining {len(table):,} images", len(table) * len(models)) as update:
-        explanation = explain_groups(models, table, label, update)
-    shareable = enough(explanation.summary["patients"]) & ("patient" in table)
-    write_csv(explanation.summary[shareable], out / "saliency.csv")
-    write_cases(models, table, explanation, label, count, out / "patient-images" / "saliency")
-    return explanation
+    for file, by_model in zip(files, cases.values(), strict=True):
+        grid: dict[str, dict[str, Panel]] = {}
+        for model, case in by_model.items():
+            maps = {kind: (case.pixels, heat) for kind, heat in case.maps.items()}
+            grid[f"{model} {case.score:.2f}"] = {"input": (case.pixels, None), **maps}
+        (folder / file).write_bytes(as_png(_grid(grid)))
+    write_csv(explanation.scores.loc[list(cases)].assign(picture=files), folder / "cases.csv")

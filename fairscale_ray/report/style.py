@@ -1,5 +1,6 @@
 """The look of every figure. Series differ in marker and dash as well as colour, for grey printers."""
 
+import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -58,6 +59,13 @@ def styled() -> Iterator[None]:
     with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the reader's browser draws the text
         yield
+
+
+@styled()
+def as_png(figure: Figure) -> bytes:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=130)
+    return picture.getvalue()
 
 
 def series(index: int, **changes: Any) -> dict[str, Any]:

@@ -8,9 +8,9 @@ import pandas as pd
 
 from fairscale_ray.auditing.comparisons import NOT_SHOWN
 from fairscale_ray.auditing.measure import UNMATCHED
-from fairscale_ray.auditing.metrics import GAP, MACRO
+from fairscale_ray.auditing.metrics import GAP, MACRO, TOO_FEW
 from fairscale_ray.auditing.result import Audit, headline
-from fairscale_ray.auditing.sharing import TOO_FEW
+from fairscale_ray.common.small_cells import CountRule, enough
 from fairscale_ray.report.section import Cell
 from fairscale_ray.report.wording import (
     TONES,
@@ -23,7 +23,6 @@ from fairscale_ray.report.wording import (
     metric_name,
     nearest,
 )
-from fairscale_ray.small_cells import CountRule, enough
 
 _FEW_METHODS = 4
 
@@ -64,6 +63,10 @@ def _by_method(audit: Audit, table: pd.DataFrame) -> pd.DataFrame:
 def _blank(row: Any) -> str:
     """Why a value is not shown, if the small-cell rule is why."""
     return "too few" if row.note == TOO_FEW else "withheld" if row.step == math.inf and not row.note else ""
+
+
+def estimate_cell(value: float, low: float, high: float, sign: str = "") -> Cell:
+    return Cell(fixed(value, 3, sign), interval(low, high, 3, sign))
 
 
 def level_cell(row: Any) -> Cell:

@@ -1,1 +1,1 @@
-"""Networks, the training loop, checkpoints and prediction. Nothing here imports Ray."""
+"""One trial, from its first step to its scores. Nothing here imports Ray."""

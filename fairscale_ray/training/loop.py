@@ -11,37 +11,41 @@ import numpy as np
 import pandas as pd
 import torch
 
-from fairscale_ray.errors import RunError
+from fairscale_ray.common.errors import Diverged
+from fairscale_ray.common.rows import Rows
+from fairscale_ray.common.storage import Location
+from fairscale_ray.common.task import Task
+from fairscale_ray.common.wholeness import is_whole
 from fairscale_ray.feed.order import gather, shuffle, worker_positions
 from fairscale_ray.feed.pipeline import to_device
 from fairscale_ray.feed.shards import Shards
-from fairscale_ray.kernels import Distortions
+from fairscale_ray.inference.scoring import Scorer
 from fairscale_ray.methods.base import GroupMethod, Method
 from fairscale_ray.methods.objective import Objective
 from fairscale_ray.methods.reweigh import Reweigh
-from fairscale_ray.rows import Rows
-from fairscale_ray.storage import Place
-from fairscale_ray.training.network import Network
+from fairscale_ray.models.network import Network
+from fairscale_ray.training.passes import over_slots
+from fairscale_ray.training.process_group import ProcessGroup
 from fairscale_ray.training.schedule import rate_factor
-from fairscale_ray.training.scoring import Scorer
 from fairscale_ray.training.settings import TrainSettings
 from fairscale_ray.training.step import Step, make_optimizer
+from fairscale_ray.training.trial import History
 from fairscale_ray.training.validation import ranking_measures
+from fairscale_warp import Distortions
 
 STEPS_THAT_REPAY_COMPILING = 5000
-History = list[dict[str, float]]
 
 
 def distortions_of(methods: Sequence[Method]) -> Distortions:
-    return reduce(lambda distortions, part: part.distort(distortions), methods, Distortions())
+    return reduce(lambda distortions, method: method.distort(distortions), methods, Distortions())
 
 
 def epoch_rows(methods: Sequence[Method], rows: Rows, shards: Shards, seed: int, epoch: int) -> np.ndarray:
     """The indices of an epoch's rows, in order."""
     once, each_epoch = np.random.default_rng([seed, 0]), np.random.default_rng([seed, 1, epoch])
     index = np.arange(len(rows))
-    for part in methods:
-        index = index[part.sample(rows.take(index), once, each_epoch)]
+    for method in methods:
+        index = index[method.sample(rows.take(index), once, each_epoch)]
     return index[shuffle(rows.slots[index], shards, each_epoch)]
 
 
@@ -50,10 +54,10 @@ def _judges(methods: Sequence[Method]) -> list[Method]:
 
     A plain loss on skewed validation rows would keep the epoch before a penalty or a sampler took hold.
     """
-    grouped = [part for part in methods if isinstance(part, GroupMethod)]
-    if not grouped or any(part.overrides("weights") or part.overrides("offsets") for part in grouped):
+    grouped = [method for method in methods if isinstance(method, GroupMethod)]
+    if not grouped or any(method.overrides("weights") or method.overrides("offsets") for method in grouped):
         return list(methods)
-    return [*methods, Reweigh(tuple(sorted({name for part in grouped for name in part.attributes})))]
+    return [*methods, Reweigh(tuple(sorted({name for method in grouped for name in method.attributes})))]
 
 
 @dataclass
@@ -64,23 +68,25 @@ class Loop:
     validation: Rows
     shards: Shards
     scorer: Scorer
+    group: ProcessGroup
     settings: TrainSettings
     seed: int
     attribute: str  # whose groups the validation measures use
-    exclusive: bool = False
+    task: Task = Task.MULTI_LABEL
 
     def __post_init__(self) -> None:
-        settings, self.team = self.settings, self.scorer.team
-        for part in self.methods:
-            part.setup(self.train)
-        self.parts = torch.nn.ModuleList(self.methods).to(self.team.device)
-        options = (settings.label_smoothing, settings.balance_positives, self.exclusive)
-        self.objective = Objective(self.methods, self.train, *options).to(self.team.device)
+        settings = self.settings
+        for method in self.methods:
+            method.setup(self.train)
+        self.method_states = torch.nn.ModuleList(self.methods).to(self.group.device)
+        options = (settings.label_smoothing, settings.balance_positives, self.task)
+        self.objective = Objective(self.methods, self.train, *options).to(self.group.device)
         self.validation_objective = Objective(_judges(self.methods), self.validation, *options, sampled=False)
-        groups: list[dict[str, Any]] = [{"params": [p for p in self.network.parameters() if p.requires_grad]}]
-        for part in self.methods:
-            if own := list(part.parameters()):
-                rate = getattr(part, "learning_rate", settings.learning_rate)
+        trainable = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        groups: list[dict[str, Any]] = [{"params": trainable}]
+        for method in self.methods:
+            if own := list(method.parameters()):
+                rate = getattr(method, "learning_rate", settings.learning_rate)
                 groups.append({"params": own, "lr": rate, "weight_decay": 0.0})
         self.optimizer = make_optimizer(
             settings.optimizer, groups, settings.learning_rate, settings.weight_decay
@@ -89,18 +95,23 @@ class Loop:
         steps = settings.epochs * len(self.train) / settings.batch_size
         compiled = settings.compile
         if compiled is None:
-            compiled = self.team.device.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING
-        self.step = Step(self.network, self.objective, self.optimizer, self.team, self.scorer.bf16, compiled)
+            compiled = self.group.device.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING
+        self.step = Step(self.network, self.objective, self.optimizer, self.group, self.scorer.bf16, compiled)
 
-    def run(self, checkpoint: Place, observe: Callable[[float, History], None]) -> History:
+    def run(self, checkpoint: Location, observe: Callable[[float, History], None]) -> History:
         """Train from the checkpoint if there is one, and leave the best epoch's weights in the network.
 
         `observe` gets the epochs done so far and the history, after every step and every epoch.
         """
-        stateful: dict[str, Any] = {"network": self.network, "parts": self.parts, "optimizer": self.optimizer}
+        stateful: dict[str, Any] = {
+            "network": self.network,
+            "methods": self.method_states,
+            "optimizer": self.optimizer,
+        }
         history: History = []
         best = self._weights()
-        if saved := self.team.leaders(self.team.leads and checkpoint.exists() and checkpoint.read_bytes()):
+        saved = checkpoint.read_bytes() if self.group.is_leader and is_whole(checkpoint) else None
+        if saved := self.group.broadcast(saved):
             state = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
             for name, holder in stateful.items():
                 holder.load_state_dict(state[name])
@@ -110,10 +121,10 @@ class Loop:
             loss = self.train_epoch(epoch, lambda done: observe(done, history))
             history.append({"epoch": epoch + 1, "train-loss": loss, **self._validate()})
             if not (isfinite(loss) and isfinite(history[-1]["loss"])):
-                raise RunError(f"The loss became NaN in epoch {epoch + 1}. Lower train.learning_rate.")
+                raise Diverged(f"The loss became NaN in epoch {epoch + 1}. Lower train.learning_rate.")
             if self._best_epoch(history) == epoch:
                 best = self._weights()
-            if self.team.leads and not self._finished(history):
+            if self.group.is_leader and not self._finished(history):
                 state = {name: holder.state_dict() for name, holder in stateful.items()}
                 torch.save({**state, "history": history, "best": best}, buffer := io.BytesIO())
                 checkpoint.write_bytes(buffer.getbuffer())
@@ -122,31 +133,34 @@ class Loop:
         return history
 
     def train_epoch(self, epoch: int, observe: Callable[[float], None] = lambda done: None) -> float:
-        team, size = self.team, self.settings.batch_size
-        torch.manual_seed(int(np.random.SeedSequence([self.seed, epoch, team.rank]).generate_state(1)[0]))
+        group, size = self.group, self.settings.batch_size
+        torch.manual_seed(int(np.random.SeedSequence([self.seed, epoch, group.rank]).generate_state(1)[0]))
         index = epoch_rows(self.methods, self.train, self.shards, self.seed, epoch)
         repeat = pd.Series(index).groupby(index).cumcount().to_numpy(np.uint64)  # each copy gets its own draw
-        positions = worker_positions(len(index), size, team.rank, team.size)
+        positions = worker_positions(len(index), size, group.rank, group.size)
         keys = (self.train.keys[index] + repeat)[positions.ravel()]
         draws = distortions_of(self.methods).draw(keys, self.shards.shape, self.seed, epoch)
         batches = gather(self.shards, self.train.slots[index][positions.ravel()], positions.shape[1])
-        global_batches = to_device(index, team.device).split(size)
-        total = torch.zeros((), device=team.device)
+        global_batches = to_device(index, group.device).split(size)
+        total = torch.zeros((), device=group.device)
         self.network.train()
         for step, (images, coefficients) in enumerate(
             zip(batches, np.split(draws, len(positions)), strict=True)
         ):
             done = epoch + step / len(positions)
-            for group, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
-                group["lr"] = peak * rate_factor(self.settings, done)
+            for parameters, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
+                parameters["lr"] = peak * rate_factor(self.settings, done)
             total += self.step(self.scorer.pipeline(images, coefficients), global_batches[step])
             observe(done)
-        team.share_buffers(self.network)
+        group.share_buffers(self.network)
         return float(total) / len(positions)
 
     def _validate(self) -> dict[str, float]:
-        logits = self.scorer(self.network, self.shards, self.validation.slots)[0][:, 0]
-        scores = logits.log_softmax(1) if self.exclusive else logits
+        def compute(pixels: np.ndarray, _: np.ndarray) -> list[torch.Tensor]:
+            return [self.scorer.outputs(self.network, pixels).logits[:, 0]]
+
+        (logits,) = over_slots(self.group, self.shards, self.validation.slots, compute)
+        scores = logits.log_softmax(1) if self.task is Task.EXCLUSIVE else logits
         measures = ranking_measures(self.validation, scores.numpy(), self.attribute)
         return {"loss": self.validation_objective.fixed_loss(logits), **measures}
 

@@ -1,50 +1,23 @@
-"""The `model:` and `train:` sections of a study file."""
+"""The `train:` section of a study file."""
 
 from typing import Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
-from fairscale_ray.errors import InputError
-from fairscale_ray.settings import Settings
+from fairscale_ray.common.settings import Settings
+from fairscale_ray.models.settings import Precision
 
-Precision = Literal["auto", "bf16", "float32"]
-
-
-class ModelSettings(Settings):
-    name: str = "densenet121"
-    """Any timm name; `torchvision/<name>`; `small`, a quick CNN for pictures or volumes; `shallow` and
-    `shallow-wide`, the networks of Kwasniewska and Szankin; or, for volumes, MONAI's `resnet18` and its kin."""
-    pretrained: bool = True
-    """Start from ImageNet weights. The built-in networks and those for volumes have none and start afresh."""
-    weights: str | None = None
-    """A local file to start the backbone from instead: safetensors, a PyTorch or Lightning checkpoint, or a
-    study's `weights.safetensors`. It must fill the whole backbone. Its classifier is left out."""
-    frozen: bool = False
-    """Train only the layers after the backbone. Its batch-norm statistics stay fixed too."""
-    pooling: Literal["native", "avg", "max", "token"] = "native"
-    """How a timm backbone pools its last feature map. `native` is the way it was designed to: the average for
-    a CNN or a Swin, the class token for most ViTs. The model card names the one that is used."""
-    input_size: tuple[PositiveInt, PositiveInt] | None = Field(None, exclude_if=lambda size: size is None)
-    """The rows and columns that a timm backbone sees, by default the image's. They are rounded up to whole
-    patches and the image is resized to them, so that a ViT leaves no pixel out."""
-    keep_classifier: bool = False
-    """Keep the 1000-way ImageNet layer and a ReLU in front of the new layers."""
-    hidden: tuple[PositiveInt, ...] = ()
-    """Widths of dense layers between the backbone and the output."""
-    dropout: float = Field(0, ge=0, lt=1)
-    """Dropout after each hidden layer."""
-    l1: float = Field(0, ge=0)
-    """L1 penalty on the hidden layers' weights."""
-    l2: float = Field(0, ge=0)
-    """L2 penalty on the hidden layers' weights."""
-    activity_l2: float = Field(0, ge=0)
-    """L2 penalty on the hidden layers' outputs."""
-
-    def pooled(self, native: str) -> "ModelSettings":
-        """With `native` replaced by the backbone's own pooling."""
-        if self.pooling == "token" and native != "token":
-            raise InputError(f"model.pooling: {self.name} does not pool by token. Use native, avg or max.")
-        return self.model_copy(update={"pooling": native}) if self.pooling == "native" else self
+# These say where a trial runs, so they apply to a whole study.
+PLACEMENT = {
+    "workers",
+    "device",
+    "cpus_per_worker",
+    "gpus_per_worker",
+    "concurrent_trials",
+    "autoscale",
+    "compile",
+}
+MONITORS_BY_GROUP = ("within-group-auroc", "worst-group-auroc")
 
 
 class TrainSettings(Settings):
@@ -80,7 +53,8 @@ class TrainSettings(Settings):
     compile: bool | None = None
     """Use `torch.compile`. By default only on a GPU, for trials of 5,000 steps or more, which repay it."""
     workers: int = Field(1, ge=1)
-    """Processes per trial. More than one trains with DDP, on the same global batch."""
+    """Processes per trial. More than one trains with DDP, on the same global batch. Batch norm and dropout act
+    within each worker, so with either of them the result depends on this number."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """`auto` uses GPUs if the cluster has any. Say `gpu` on a cluster that scales up from none."""
     cpus_per_worker: int | None = Field(None, ge=1)

@@ -1,32 +1,34 @@
-"""What a trial is, and where its results lie. Every result is named by a hash of what made it."""
+"""What a trial and its evaluations are, and where their results lie."""
 
-import io
-from dataclasses import dataclass
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fairscale_ray.auditing.thresholds import ThresholdRule
+from fairscale_ray.common.rows import Rows
+from fairscale_ray.common.scores import Scores
+from fairscale_ray.common.storage import Location, array_fingerprint, fingerprint
+from fairscale_ray.common.task import Task
+from fairscale_ray.common.wholeness import is_whole, whole_json
+from fairscale_ray.feed.order import windowed_layout
 from fairscale_ray.feed.shards import Shards
 from fairscale_ray.imaging.settings import Preprocessing
-from fairscale_ray.methods.recipe import Part
-from fairscale_ray.rows import Rows
-from fairscale_ray.storage import Place, fingerprint
-from fairscale_ray.training.revisions import revisions, threshold_revisions
-from fairscale_ray.training.settings import ModelSettings, TrainSettings
+from fairscale_ray.methods.recipe import MethodSpec
+from fairscale_ray.models.backbones.registry import outline
+from fairscale_ray.models.card import CARD, WEIGHTS
+from fairscale_ray.models.settings import ModelSettings
+from fairscale_ray.training.keys import Hashes, Key, dotted
+from fairscale_ray.training.settings import MONITORS_BY_GROUP, PLACEMENT, TrainSettings
 
-FORMAT_VERSION = 1
-# These say where a trial runs, not what it learns, so a study may resume on other hardware.
-PLACEMENT = {
-    "workers",
-    "device",
-    "cpus_per_worker",
-    "gpus_per_worker",
-    "concurrent_trials",
-    "autoscale",
-    "compile",
-}
+SHUFFLING = "shuffling (feed.shard_rows, feed.window_mb)"
+HISTORY = "history.json"
+History = list[dict[str, float]]
+"""The measures after each epoch."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,108 +37,187 @@ class Images:
 
     rows: Rows
     shards: Shards
-    digest: str  # of the labels, groups and pixels
+    pixels: np.ndarray
+    """A hash of each image; all 0 until the shards are built."""
     distorted: bool = False
+
+    def take(self, which: np.ndarray) -> "Images":
+        return replace(self, rows=self.rows.take(which), pixels=self.pixels[which])
+
+    def hashes(self, attributes: Iterable[str] = ()) -> Hashes:
+        groups = {
+            f"{name} groups": fingerprint(
+                self.rows.group_names[name], array_fingerprint(self.rows.groups[name])
+            )
+            for name in attributes
+        }
+        return self._hashes | groups
+
+    @cached_property
+    def _hashes(self) -> Hashes:
+        return {
+            "images": array_fingerprint(self.rows.keys),
+            "pixels": array_fingerprint(self.pixels),
+            "labels": array_fingerprint(np.nan_to_num(self.rows.labels, nan=-1)),
+            "patients": array_fingerprint(pd.factorize(self.rows.patient_codes())[0]),
+        }
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
-    """Pretrained backbone weights, fetched once by the driver so that workers need no network."""
+class InitialWeights:
+    """A backbone's first weights, fetched once by the driver so that workers need no network."""
 
-    file: Place
-    digest: str
+    file: Location
+    source: str
+    """`pretrained`, or the SHA-256 of `model.weights`."""
+
+
+def attributes_of(methods: Iterable[MethodSpec]) -> list[str]:
+    return sorted({name for method in methods for name in method.attributes})
+
+
+def _stated(methods: Sequence[MethodSpec]) -> dict[str, Any]:
+    settings: dict[str, Any] = {"methods": sorted(method.name for method in methods)}
+    for method in methods:
+        settings |= dotted(method.name, method.stated())
+    return settings
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
     """One training run. Arms that differ only after training share it."""
 
-    root: Place
-    parts: tuple[Part, ...]
+    root: Location
+    methods: tuple[MethodSpec, ...]
     model: ModelSettings
     settings: TrainSettings
-    view: Preprocessing
+    preprocessing: Preprocessing
     train: Images
     validation: Images
     seed: int
     attribute: str
-    start: Start | None
-    exclusive: bool = False
+    """Whose groups the validation measures use."""
+    initial_weights: InitialWeights | None
+    task: Task = Task.MULTI_LABEL
     brain_masks: bool = False
 
-    def description(self) -> dict[str, Any]:
-        return {
-            "methods": {part.name: part.settings for part in self.parts},
-            "plugins": [fingerprint(part.plugin) for part in self.parts if part.plugin],
-            "model": self.model.model_dump(exclude={"weights"})
-            | {"weights": self.start and self.start.digest},
-            "train": self.settings.model_dump(exclude=PLACEMENT),
-            "preprocessing": self.view.model_dump(),
-            "shuffle": [self.train.shards.rows, min(self.train.shards.window, len(self.train.shards.files))],
-            "data": fingerprint(self.train.digest, self.validation.digest, self.attribute, self.exclusive),
+    @property
+    def depends_on_workers(self) -> bool:
+        network = outline(self.model, self.preprocessing.shape, len(self.train.rows.label_names))
+        return self.settings.epochs > 0 and network.depends_on_workers
+
+    @cached_property
+    def key(self) -> Key:
+        data = {"labels": self.train.rows.label_names, "image_size": self.preprocessing.shape}
+        settings = {
+            **_stated(self.methods),
+            **dotted("data", data | {"equalize": self.preprocessing.equalize}),
+            **dotted("preprocessing", self.preprocessing.stated(exclude={"shape", "equalize"})),
+            **dotted("model", self.model.stated(exclude={"weights", "pretrained"})),
+            "model.weights": self.initial_weights.source[:16] if self.initial_weights else "random",
+            **dotted("train", self.settings.stated(exclude=PLACEMENT)),
             "seed": self.seed,
-            **self._revisions,
+            "task": self.task.value,
         }
+        used = attributes_of(self.methods)
+        train, validation = self.train.hashes(used), self.validation.hashes(used)
+        if self.settings.monitor in MONITORS_BY_GROUP:
+            settings["audit.primary.attribute"] = self.attribute
+            validation |= self.validation.hashes([self.attribute])
+        if self.settings.workers > 1 and self.depends_on_workers:
+            settings["train.workers"] = self.settings.workers
+        train[SHUFFLING] = "all together"
+        if (layout := windowed_layout(self.train.rows.slots, self.train.shards)) is not None:
+            train[SHUFFLING] = fingerprint(self.train.shards.window, array_fingerprint(layout))
+        return Key(settings, {"training": train, "validation": validation})
 
     @cached_property
-    def _revisions(self) -> dict[str, str]:
-        return revisions(self.parts, self.settings, self.train.rows, self.validation.rows, self.attribute)
-
-    @cached_property
-    def folder(self) -> Place:
-        return self.root / fingerprint(FORMAT_VERSION, self.description())
+    def folder(self) -> Location:
+        return self.root / self.key.digest
 
     @property
-    def history_file(self) -> Place:
-        """Written after the weights, so it marks the end of training."""
-        return self.folder / "history.json"
-
-    @property
-    def progress_file(self) -> Place:
+    def progress_file(self) -> Location:
         return self.folder / "progress.json"
+
+    @property
+    def checkpoints(self) -> Location:
+        return self.folder / "checkpoints"
+
+    def is_trained(self) -> bool:
+        return all(is_whole(self.folder / name) for name in (HISTORY, CARD, WEIGHTS))
+
+    def history(self) -> History:
+        return (self.folder / HISTORY).read_json()
 
 
 @dataclass(frozen=True, eq=False)
-class Finish:
+class Evaluation:
     """What one arm does with a trial's network: refit, set thresholds and score."""
 
     trial: Trial
-    parts: tuple[Part, ...]
+    later_methods: tuple[MethodSpec, ...]
     threshold: ThresholdRule
-    targets: dict[str, Images]  # `validation`, `test`, and each external cohort
-    attributes: dict[str, str]  # the group specification of each attribute that the methods use
+    targets: dict[str, Images]
+    """`validation`, `test`, and each external cohort."""
     probes: tuple[str, ...] = ()
+    """The attributes to read from its features."""
 
-    def description(self) -> dict[str, Any]:
-        return {
-            **self.trial.description(),
-            "after training": {part.name: part.settings for part in self.parts},
-            "later plugins": [fingerprint(part.plugin) for part in self.parts if part.plugin],
-            "threshold": self.threshold.model_dump(),
-            "groups": [
-                part.rows.digest(list(self.attributes)) for part in (self.trial.train, self.trial.validation)
-            ],
-            **threshold_revisions((*self.trial.parts, *self.parts), self.trial.validation.rows),
-        }
+    @property
+    def methods(self) -> tuple[MethodSpec, ...]:
+        return (*self.trial.methods, *self.later_methods)
 
     @cached_property
-    def folder(self) -> Place:
-        return self.trial.folder / fingerprint(self.description())
+    def key(self) -> Key:
+        trial, used = self.trial, attributes_of(self.methods)
+        settings = trial.key.settings | _stated(self.methods) | dotted("threshold", self.threshold.stated())
+        train = trial.key.data["training"] | trial.train.hashes(used)
+        validation = trial.key.data["validation"] | trial.validation.hashes(used)
+        return Key(settings, {"training": train, "validation": validation})
 
-    def scores_file(self, target: str) -> Place:
+    @cached_property
+    def folder(self) -> Location:
+        return self.trial.folder / self.key.digest
+
+    @property
+    def weights_file(self) -> Location:
+        refits = any(method.kind.overrides("refit") for method in self.methods)
+        return (self.folder if refits else self.trial.folder) / WEIGHTS
+
+    def settings(self) -> dict[str, Any]:
+        """In full, as they were when its model was made."""
+        if card := whole_json(self.folder / CARD):
+            return card["provenance"]["settings"]
+        trial = self.trial
+        settings = {
+            "methods": {method.name: method.settings for method in trial.methods},
+            "model": trial.model.model_dump() | {"weights": trial.key.settings["model.weights"]},
+            "train": trial.settings.model_dump(exclude=PLACEMENT),
+            "preprocessing": trial.preprocessing.model_dump(),
+            "seed": trial.seed,
+            "after training": {method.name: method.settings for method in self.later_methods},
+            "threshold": self.threshold.model_dump(),
+            "key": self.key.digest,
+        }
+        return json.loads(json.dumps(settings))
+
+    def scores_file(self, target: str) -> Location:
         images = self.targets[target]
-        probed = (
-            [part.rows.digest(self.probes) for part in (images, self.trial.validation)] if self.probes else []
-        )
-        return self.folder / f"scores-{fingerprint(images.digest, images.distorted, self.probes, probed)}.npz"
+        hashes = images.hashes(attributes_of(self.methods))
+        seen = {name: value for name, value in hashes.items() if name not in ("labels", "patients")}
+        probed = self.trial.validation.hashes(self.probes) if self.probes else None
+        return self.folder / f"scores-{fingerprint(seen, images.distorted, probed)}.npz"
+
+    def has_model(self) -> bool:
+        return self.trial.is_trained() and is_whole(self.folder / CARD) and is_whole(self.weights_file)
 
     def missing(self) -> list[str]:
-        return [target for target in self.targets if not self.scores_file(target).exists()]
+        """The targets that are still to be scored."""
+        if not self.has_model():
+            return list(self.targets)
+        return [target for target in self.targets if not is_whole(self.scores_file(target))]
 
-    def read(self, target: str) -> dict[str, np.ndarray]:
-        """`scores` and `thresholds`, and `probe-<n>` for each probed attribute, aligned with the target's rows."""
-        return dict(np.load(io.BytesIO(self.scores_file(target).read_bytes())))
+    def read(self, target: str) -> Scores:
+        return Scores.from_npz(self.scores_file(target).read_bytes())
 
-    def write(self, target: str, arrays: dict[str, Any]) -> None:
-        np.savez(buffer := io.BytesIO(), **arrays)
-        self.scores_file(target).write_bytes(buffer.getbuffer())
+    def write(self, target: str, scores: Scores) -> None:
+        self.scores_file(target).write_bytes(scores.to_npz())

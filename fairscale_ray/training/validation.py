@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fairscale_ray.rows import Rows
-from fairscale_ray.small_cells import enough
+from fairscale_ray.common.rows import Rows
+from fairscale_ray.common.small_cells import enough
 
 
 def _share_below(scores: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -1,124 +1,155 @@
-"""What each worker of a trial does: train unless that is done, then finish every arm."""
+"""What each worker of a trial does: train unless that is done, then evaluate every arm."""
 
 import time
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
+from dataclasses import dataclass, field
 
 import numpy as np
 import safetensors.torch
 import torch
 
-from fairscale_ray import __version__
-from fairscale_ray.errors import RunError
+from fairscale_ray.common.errors import RunError
+from fairscale_ray.common.rows import Rows
+from fairscale_ray.common.small_cells import enough
+from fairscale_ray.common.versions import MODEL_LIBRARIES, versions
 from fairscale_ray.feed.pipeline import pipeline
 from fairscale_ray.feed.shards import Shards
-from fairscale_ray.small_cells import enough
-from fairscale_ray.training.backbones import build_backbone, build_network
-from fairscale_ray.training.card import ModelCard
-from fairscale_ray.training.finishing import finish_arm
-from fairscale_ray.training.loop import History, Loop
-from fairscale_ray.training.model import CARD, WEIGHTS, Model
-from fairscale_ray.training.network import Network
+from fairscale_ray.inference.scoring import Scorer
+from fairscale_ray.models.backbones.base import Backbone
+from fairscale_ray.models.backbones.registry import build_backbone, build_network
+from fairscale_ray.models.card import ModelCard
+from fairscale_ray.models.devices import on_device, tune_device, uses_bf16
+from fairscale_ray.models.model import Model
+from fairscale_ray.training.evaluation import Evaluator, Serve
+from fairscale_ray.training.loop import Loop
+from fairscale_ray.training.process_group import ProcessGroup
 from fairscale_ray.training.routes import routing_attributes, split_by_route
-from fairscale_ray.training.scoring import Scorer
-from fairscale_ray.training.step import place, tune_device, uses_bf16
-from fairscale_ray.training.team import Team
-from fairscale_ray.training.trial import Finish, Trial
+from fairscale_ray.training.trial import HISTORY, Evaluation, History, Trial
 
 SECONDS_BETWEEN_PROGRESS = 2.0
+Report = Callable[[dict[str, float]], None]
+"""Hears of each epoch."""
 
 
 def run_trial(
-    finishes: Sequence[Finish],
-    team: Team,
-    serve: Callable[[Shards], Shards] = lambda shards: shards,
-    report: Callable[[dict[str, float]], None] = lambda entry: None,
+    evaluations: Sequence[Evaluation],
+    group: ProcessGroup,
+    serve: Serve = lambda shards: shards,
+    report: Report = lambda epoch: None,
 ) -> None:
-    """`finishes` share one trial. `serve` says where shards come from; `report` hears of each epoch."""
-    trial = finishes[0].trial
-    tune_device(team.device)
-    if team.leaders(trial.history_file.exists()):
-        model = Model.load(trial.folder, team.device)
+    """`evaluations` share one trial."""
+    trial = evaluations[0].trial
+    tune_device(group.device)
+    if group.broadcast(trial.is_trained()):
+        model = Model.load(trial.folder, group.device)
     else:
-        model = _train(trial, team, serve(trial.train.shards), report)
-    for finish in finishes:
-        finish_arm(finish, model, _scorer(trial, team, model.card), serve)
+        model = _train(trial, group, serve(trial.train.shards), report)
+    for evaluation in evaluations:
+        Evaluator(evaluation, _scorer(model.card, group), group, serve).run(model)
 
 
-def _scorer(trial: Trial, team: Team, card: ModelCard) -> Scorer:
-    feed = pipeline(team.device, card.mean, card.std)
-    return Scorer(team, feed, uses_bf16(trial.settings.precision, team.device))
+def _scorer(card: ModelCard, group: ProcessGroup) -> Scorer:
+    return Scorer(pipeline(group.device, card.mean, card.std), uses_bf16(card.precision, group.device))
 
 
-def _train(trial: Trial, team: Team, shards: Shards, report: Callable[[dict[str, float]], None]) -> Model:
-    train, validation = trial.train.rows, trial.validation.rows
-    route_by = routing_attributes(trial.parts)
-    routes = split_by_route(train, validation, route_by)
+def _train(trial: Trial, group: ProcessGroup, shards: Shards, report: Report) -> Model:
+    route_by = routing_attributes(trial.methods)
+    routes = split_by_route(trial.train.rows, trial.validation.rows, route_by)
     if not routes:
         raise RunError(f"No training row has a {' and '.join(route_by)} to stratify by.")
-    networks, history = list[Network](), History()
-    last_written, last_reported = 0.0, 0
-
-    def observe(epochs_done: float, latest: History) -> None:
-        nonlocal last_written, last_reported
-        if team.leads and time.monotonic() - last_written > SECONDS_BETWEEN_PROGRESS:
-            share = (len(networks) + epochs_done / trial.settings.epochs) / len(routes)
-            trial.progress_file.write_json({"done": share, "history": history + _shareable(latest, loop)})
-            last_written = time.monotonic()
-        if len(history) + len(latest) > last_reported:
-            last_reported = len(history) + len(latest)
-            report({**latest[-1], "epoch": last_reported})
-
-    for own_train, own_validation in routes.values():
+    if group.is_leader:  # whatever is left there was made from weights that are lost
+        for name in trial.folder.listing().keys() - {trial.checkpoints.name}:
+            (trial.folder / name).remove()
+    progress, networks = _Progress(trial, len(routes), group.is_leader, report), []
+    for index, (train, validation) in enumerate(routes.values()):
         torch.manual_seed(trial.seed)
-        backbone = build_backbone(trial.model, trial.view.shape)
-        if trial.start:
-            backbone.module.load_state_dict(safetensors.torch.load(trial.start.file.read_bytes()))
-        network = build_network(trial.model, backbone, len(train.label_names))
-        card = ModelCard(
-            labels=train.label_names,
-            exclusive=trial.exclusive,
-            network=trial.model.model_copy(update={"weights": None}),
-            preprocessing=trial.view,
-            brain_masks=trial.brain_masks,
-            mean=backbone.mean,
-            std=backbone.std,
-            precision=trial.settings.precision,
-            route_by=route_by,
-            routes=tuple(routes),
-            provenance={"workers": team.size, "device": team.device.type, "versions": _versions()},
-        )
+        backbone = _backbone(trial)
+        card = _card(trial, backbone, tuple(routes), group)
+        network = on_device(build_network(trial.model, backbone, len(card.labels)), group.device)
         loop = Loop(
-            place(network, team.device),
-            [part.build() for part in trial.parts],
-            own_train,
-            own_validation if enough(own_validation.count_patients()) else validation,
-            shards,
-            _scorer(trial, team, card),
-            trial.settings,
-            trial.seed,
-            trial.attribute,
-            trial.exclusive,
+            network=network,
+            methods=[spec.build() for spec in trial.methods],
+            train=train,
+            validation=validation,
+            shards=shards,
+            scorer=_scorer(card, group),
+            group=group,
+            settings=trial.settings,
+            seed=trial.seed,
+            attribute=trial.attribute,
+            task=trial.task,
         )
-        history += _shareable(loop.run(trial.folder / "checkpoints" / f"{len(networks)}.pt", observe), loop)
+        progress.begin(train, validation)
+        progress.end(loop.run(trial.checkpoints / f"{index}.pt", progress.observe))
         networks.append(network)
     model = Model(card, networks)
-    if team.leads:
-        (trial.folder / WEIGHTS).write_bytes(model.weights())
-        (trial.folder / CARD).write_json(card.model_dump())
-        trial.history_file.write_json(history)
-        (trial.folder / "checkpoints").remove()
+    if group.is_leader:
+        model.save(trial.folder)
+        (trial.folder / HISTORY).write_json(progress.history)
+        trial.checkpoints.remove()
+        trial.progress_file.remove()
     return model
 
 
-def _shareable(history: History, loop: Loop) -> History:
-    """A history goes into the report and MLflow, so a loss that rests on too few patients is left out."""
-    sources = {"train-loss": loop.train, "loss": loop.validation}
-    hidden = {name: np.nan for name, rows in sources.items() if not enough(rows.count_patients())}
-    return [epoch | hidden for epoch in history]
+def _backbone(trial: Trial) -> Backbone:
+    backbone = build_backbone(trial.model, trial.preprocessing.shape, trial.preprocessing.channels)
+    if trial.initial_weights:
+        backbone.module.load_state_dict(safetensors.torch.load(trial.initial_weights.file.read_bytes()))
+    return backbone
 
 
-def _versions() -> dict[str, str]:
-    return {"fairscale-ray": __version__} | {
-        name: version(name) for name in ("torch", "timm", "numpy", "numba")
-    }
+def _card(trial: Trial, backbone: Backbone, routes: tuple[str, ...], group: ProcessGroup) -> ModelCard:
+    return ModelCard(
+        labels=trial.train.rows.label_names,
+        task=trial.task,
+        network=trial.model.model_copy(update={"weights": None}),
+        preprocessing=trial.preprocessing,
+        brain_masks=trial.brain_masks,
+        mean=backbone.mean,
+        std=backbone.std,
+        precision=trial.settings.precision,
+        route_by=routing_attributes(trial.methods),
+        routes=routes,
+        provenance={
+            "workers": group.size,
+            "device": group.device.type,
+            "curves by": trial.attribute,
+            "versions": versions(MODEL_LIBRARIES),
+        },
+    )
+
+
+@dataclass
+class _Progress:
+    """Tells the driver and Tune how far a trial is. The curves of its networks follow one another."""
+
+    trial: Trial
+    networks: int
+    writes: bool
+    report: Report
+    history: History = field(default_factory=list)
+    hidden: dict[str, float] = field(default_factory=dict)
+    networks_done: int = 0
+    epochs_reported: int = 0
+    last_written: float = 0.0
+
+    def begin(self, train: Rows, validation: Rows) -> None:
+        """A history goes into the report and MLflow, so a loss that rests on too few patients is left out."""
+        sources = {"train-loss": train, "loss": validation}
+        self.hidden = {name: np.nan for name, rows in sources.items() if not enough(rows.count_patients())}
+
+    def observe(self, epochs_done: float, latest: History) -> None:
+        if self.writes and time.monotonic() - self.last_written > SECONDS_BETWEEN_PROGRESS:
+            share = (self.networks_done + epochs_done / self.trial.settings.epochs) / self.networks
+            self.trial.progress_file.write_json({"done": share, "history": self._with(latest)})
+            self.last_written = time.monotonic()
+        if (epochs := len(self.history) + len(latest)) > self.epochs_reported:
+            self.epochs_reported = epochs
+            self.report({**latest[-1], "epoch": epochs})
+
+    def end(self, latest: History) -> None:
+        self.history = self._with(latest)
+        self.networks_done += 1
+
+    def _with(self, latest: History) -> History:
+        return [*self.history, *(epoch | self.hidden for epoch in latest)]

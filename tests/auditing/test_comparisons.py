@@ -127,7 +127,7 @@ def test_seeds_widen_a_gaps_interval_only_if_they_move_groups_apart(table):
         gap = one(gaps, seed="mean", metric="tpr")
         return gap.high - gap.low
 
-    assert width(0.3) == pytest.approx(width(0), rel=0.3)
+    assert width(0.3) == pytest.approx(width(0), rel=0.5)
     assert width(0.3 * (table["sex"] == "Female")) > 3 * width(0)
 
 

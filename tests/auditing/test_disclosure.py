@@ -6,7 +6,7 @@ import pytest
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scored_cohorts import audited, one, scored_table
 
-from fairscale_ray.groups import assign_groups
+from fairscale_ray.common.groups import assign_groups
 
 
 def with_a_few(seed, patients=900):

@@ -1,14 +1,14 @@
 import boto3
 import layouts
+import local
 import numpy as np
 import pytest
 from moto.server import ThreadedMotoServer
 
-from fairscale_ray.cohort.build import build_cohort
 from fairscale_ray.cohort.settings import DataSettings
-from fairscale_ray.imaging.load import load_views
+from fairscale_ray.common.storage import Location
+from fairscale_ray.imaging.load import load_preprocessed
 from fairscale_ray.imaging.settings import Preprocessing
-from fairscale_ray.storage import Place
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def bucket(monkeypatch):
     }.items():
         monkeypatch.setenv(f"AWS_{name}", value)
     boto3.Session().client("s3").create_bucket(Bucket="cohorts")
-    yield Place.of("s3://cohorts")
+    yield Location.of("s3://cohorts")
     server.stop()
 
 
@@ -35,11 +35,13 @@ def test_a_bucket_gives_the_cohort_and_pixels_of_a_disk(bucket, tmp_path):
     for path in filter(lambda path: path.is_file(), tmp_path.rglob("*")):
         (bucket / path.relative_to(tmp_path).as_posix()).write_bytes(path.read_bytes())
     results = []
-    for place in (Place.of(tmp_path), bucket):
+    for place in (Location.of(tmp_path), bucket):
         data = {"format": "chexpert", "root": str(place / "data"), "masks": {"chexmask": "chexmask.csv"}}
         settings = DataSettings.parse(data | {"split": {"test_patients": "../tested.csv"}})
-        rows = build_cohort(settings, place / "cache").rows
-        pixels = load_views(rows["path"][2], rows["mask"][2], [Preprocessing(shape=(16, 16), lungs="mask")])
+        rows = local.cohort(settings, place / "cache").rows
+        pixels = load_preprocessed(
+            rows["path"][2], rows["mask"][2], [Preprocessing(shape=(16, 16), lungs="mask")]
+        )
         results.append((rows.drop(columns=["path", "stamp", "mask"]), pixels))
     assert rows["mask"][2].startswith("s3://cohorts/cache/")
     assert results[0][0].equals(results[1][0])

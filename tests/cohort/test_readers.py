@@ -1,17 +1,18 @@
 """Each reader, on invented rows in its dataset's layout and on the real NIH tables."""
 
 import shutil
+from operator import itemgetter
 
 import layouts
+import local
 import numpy as np
 import pandas as pd
 import pytest
 
-from fairscale_ray.cohort.build import build_cohort
 from fairscale_ray.cohort.settings import DataSettings
-from fairscale_ray.errors import InputError
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.storage import Location
 from fairscale_ray.imaging.load import load_mask
-from fairscale_ray.storage import Place
 
 XRAY_WRITERS = {
     "mimic": layouts.write_mimic,
@@ -25,7 +26,8 @@ XRAY_WRITERS = {
 def build(tmp_path):
     def build(format, root=tmp_path / "data", keep=(), external=False, **settings):
         settings = DataSettings.parse({"format": format, "root": str(root), **settings})
-        return build_cohort(settings, Place.of(tmp_path / "cache"), keep, external)
+        extra = {name: itemgetter(name) for name in keep}
+        return local.cohort(settings, Location.of(tmp_path / "cache"), extra, external)
 
     return build
 
@@ -46,7 +48,7 @@ def test_an_xray_layout_gives_the_facts_it_was_written_from(format, build, tmp_p
     rows = cohort.rows
     assert list(rows["image"]) == list(frontal["file"])
     assert list(rows["path"]) == [str(tmp_path / "data" / file) for file in frontal["file"]]
-    assert (rows["stamp"] != "").all()
+    assert (rows["stamp"].notna()).all()
     for name in [*cohort.labels, "view", *set(cohort.attributes) - {"age"}]:
         assert list(rows[name]) == list(frontal[name]), name
     bands = pd.cut(frontal["age"], [0, 40, 60, 80, 200], right=False, labels=["<40", "40-59", "60-79", "80+"])
@@ -189,7 +191,7 @@ def test_the_real_nih_copy_with_jpegs_in_place_of_pngs(build, shared_data):
     scores = pd.read_csv(shared_data / "nih-scores.csv").sort_values("image")
     tested = cohort.rows[cohort.rows["split"] == "test"]
     assert (len(cohort.rows), cohort.rows["patient"].nunique()) == (3865, 2510)
-    assert (cohort.rows["stamp"] != "").all()
+    assert (cohort.rows["stamp"].notna()).all()
     assert list(tested["image"]) == list("images/" + scores["image"].str.replace(".png", ".jpg"))
     assert list(tested["No Finding"]) == list(scores["no_finding"])
 

@@ -1,3 +1,5 @@
+import shutil
+
 import cv2
 import numpy as np
 import pytest
@@ -5,15 +7,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fairscale_ray.common.storage import Location
 from fairscale_ray.feed import shards as shard_files
 from fairscale_ray.feed.order import gather, shuffle, worker_positions
 from fairscale_ray.feed.pipeline import DaliPipeline, DirectPipeline
-from fairscale_ray.feed.shards import ShardJob, Shards, ensure_shards, read_receipt, write_shard
+from fairscale_ray.feed.shards import ShardJob, Shards, ensure_shards, read_receipt
 from fairscale_ray.imaging.settings import Preprocessing
-from fairscale_ray.kernels import KINDS, Distortions
-from fairscale_ray.storage import Place
+from fairscale_warp import KINDS, Distortions
 
-VIEW = Preprocessing(shape=(8, 8))
+PLAIN = Preprocessing(shape=(8, 8))
 
 
 @given(st.integers(1, 200), st.integers(2, 40), st.integers(1, 7))
@@ -41,10 +43,11 @@ def numbered(tmp_path):
     paths = [str(tmp_path / f"{number}.png") for number in range(40)]
     for number, path in enumerate(paths):
         cv2.imwrite(path, np.full((8, 8), number, np.uint8))
-    jobs = [ShardJob(part, [None] * len(part), ["stamp"] * len(part)) for part in (paths[:30], paths[30:])]
+    parts = {"first": paths[:30], "second": paths[30:]}
+    jobs = [ShardJob(Location.of(tmp_path), name, part, [None] * len(part)) for name, part in parts.items()]
     for job in jobs:
-        ensure_shards(job, [VIEW], Place.of(tmp_path))
-    return jobs, Shards(tuple(str(job.place(Place.of(tmp_path), VIEW)) for job in jobs), (8, 8), 30, 1)
+        ensure_shards(job, [PLAIN])
+    return jobs, Shards(tuple(str(job.file(PLAIN)) for job in jobs), (8, 8), 30, 1)
 
 
 def test_batches_hold_the_slots_asked_for(numbered):
@@ -58,43 +61,37 @@ def test_batches_hold_the_slots_asked_for(numbered):
 )
 def test_a_damaged_or_lost_shard_is_rebuilt(numbered, tmp_path, damage):
     jobs, shards = numbered
-    file = Place(shards.files[0])
+    file = Location(shards.files[0])
     whole = file.read_bytes()
     file.write_bytes(damage(whole)) if damage else file.remove()
-    ensure_shards(jobs[0], [VIEW], Place.of(tmp_path))
+    ensure_shards(jobs[0], [PLAIN])
     assert file.read_bytes() == whole
 
 
-def test_an_older_decoders_shard_is_rebuilt_and_keeps_its_checksum_only_if_it_was_right(numbered, tmp_path):
-    jobs, shards = numbered
-    right, wrong = map(Place, shards.files)
-    checksums = [read_receipt(shard)["pixels"] for shard in (right, wrong)]
-    write_shard(wrong, np.zeros((10, 8, 8), np.uint8), {})
-    for job, shard in zip(jobs, (right, wrong), strict=True):
-        older = {key: value for key, value in read_receipt(shard).items() if key != "decoder"}
-        Place(f"{shard}.json").write_json(older)
-        assert read_receipt(shard) is None
-        ensure_shards(job, [VIEW], Place.of(tmp_path))
-    assert [read_receipt(shard)["pixels"] for shard in (right, wrong)] == checksums
-
-
-def test_an_image_is_decoded_once_for_all_views_and_never_again(numbered, tmp_path, monkeypatch):
-    calls, load = [], shard_files.load_views
-    monkeypatch.setattr(shard_files, "load_views", lambda *given: calls.append(given) or load(*given))
-    views = [VIEW, Preprocessing(shape=(8, 8), clahe=2), Preprocessing(shape=(8, 8), equalize=True)]
+def test_an_image_is_decoded_once_for_all_preprocessings_and_never_again(numbered, monkeypatch):
+    calls, load = [], shard_files.load_preprocessed
+    monkeypatch.setattr(shard_files, "load_preprocessed", lambda *given: calls.append(given) or load(*given))
+    wanted = [PLAIN, Preprocessing(shape=(8, 8), clahe=2), Preprocessing(shape=(8, 8), equalize=True)]
     for _ in range(2):
-        ensure_shards(numbered[0][1], views, Place.of(tmp_path))
-    assert [given[2] for given in calls] == [views[1:]] * 10
+        ensure_shards(numbered[0][1], wanted)
+    assert [given[2] for given in calls] == [wanted[1:]] * 10
 
 
 def test_an_unreadable_image_is_named_and_tried_again(tmp_path):
-    image, folder = tmp_path / "late.png", Place.of(tmp_path)
-    job = ShardJob([str(image)], [None], [""])
-    ensure_shards(job, [VIEW], folder)
-    assert read_receipt(job.place(folder, VIEW))["unreadable"] == {"0": "the file is missing"}
+    image = tmp_path / "late.png"
+    job = ShardJob(Location.of(tmp_path), "name", [str(image)], [None])
+    ensure_shards(job, [PLAIN])
+    assert read_receipt(job, PLAIN).unreadable == {"0": "the file is missing"}
     cv2.imwrite(str(image), np.ones((8, 8), np.uint8))
-    ensure_shards(job, [VIEW], folder)
-    assert read_receipt(job.place(folder, VIEW))["unreadable"] == {}
+    assert read_receipt(job, PLAIN) is None
+    ensure_shards(job, [PLAIN])
+    assert read_receipt(job, PLAIN).unreadable == {}
+
+
+def test_other_files_with_the_same_names_and_stamps_are_not_taken_for_moved_ones(numbered, tmp_path):
+    job = numbered[0][1]
+    moved = job._replace(paths=[shutil.copy(path, f"{path}.moved.png") for path in job.paths])
+    assert read_receipt(moved, PLAIN) and read_receipt(job._replace(paths=job.paths[::-1]), PLAIN) is None
 
 
 def test_dali_equals_the_direct_call_and_earlier_batches_survive():

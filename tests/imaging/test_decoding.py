@@ -17,7 +17,7 @@ from pydicom.uid import JPEG2000Lossless, RLELossless
 
 from fairscale_ray.cohort.phantom import draw_chest
 from fairscale_ray.imaging.decode import decode
-from fairscale_ray.imaging.load import UnreadableImage, load_views
+from fairscale_ray.imaging.load import UnreadableImage, load_preprocessed
 from fairscale_ray.imaging.settings import Preprocessing
 
 PICTURE = np.hstack([draw_chest(96, 0)[0], np.linspace(0, 255, 96 * 8).astype(np.uint8).reshape(96, 8)])
@@ -26,7 +26,7 @@ TWELVE, RAMP = WIDE * 16 + WIDE // 16, np.arange(4096)
 
 
 def load(path, shape=PICTURE.shape):
-    return load_views(str(path), None, [Preprocessing(shape=shape)])[0].astype(int)
+    return load_preprocessed(str(path), None, [Preprocessing(shape=shape)])[0].astype(int)
 
 
 def encoded(picture, format="PNG", **options):

@@ -9,11 +9,17 @@ from scipy import ndimage
 
 from fairscale_ray.cohort.chexmask import index_chexmask
 from fairscale_ray.cohort.phantom import draw_chest
-from fairscale_ray.errors import InputError
-from fairscale_ray.imaging.load import UnreadableImage, load_mask, load_view_mask, load_views, preprocess
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.storage import Location
+from fairscale_ray.imaging.load import (
+    UnreadableImage,
+    load_mask,
+    load_preprocessed,
+    load_preprocessed_mask,
+    preprocess,
+)
 from fairscale_ray.imaging.masks import decode_runs
 from fairscale_ray.imaging.settings import Preprocessing
-from fairscale_ray.storage import Place
 
 IMAGE, MASK = draw_chest(1024, 0)
 views = st.builds(
@@ -35,7 +41,7 @@ def chest(tmp_path_factory):
 
 @given(views, views)
 def test_a_view_is_the_same_whatever_is_asked_beside_it(chest, view, other):
-    (alone,), (_, beside) = load_views(*chest, [view]), load_views(*chest, [other, view])
+    (alone,), (_, beside) = load_preprocessed(*chest, [view]), load_preprocessed(*chest, [other, view])
     assert (alone.shape, alone.dtype) == (view.shape, np.uint8)
     assert np.array_equal(alone, beside)
 
@@ -71,9 +77,9 @@ def test_cropping_widens_the_box_sideways_only_and_an_empty_mask_keeps_everythin
 
 def test_a_view_that_needs_a_mask_says_what_is_wrong_with_it(chest):
     with pytest.raises(InputError, match="need a mask"):
-        load_views(chest[0], None, [Preprocessing(lungs="crop")])
+        load_preprocessed(chest[0], None, [Preprocessing(lungs="crop")])
     with pytest.raises(UnreadableImage, match="its mask: the file is missing"):
-        load_views(chest[0], chest[1] + "x", [Preprocessing(lungs="crop")])
+        load_preprocessed(chest[0], chest[1] + "x", [Preprocessing(lungs="crop")])
 
 
 def test_runs_count_from_one_along_rows():
@@ -100,15 +106,17 @@ def test_a_preprocessed_chexmask_row_lies_on_its_image(id_column, surround, bord
     row = {id_column: "a", "Dice RCA (Mean)": 0.9, "Landmarks": "[[1 2]\n [3 4]]"}
     row |= {"Left Lung": run_lengths(padded), "Right Lung": "", "Heart": "", "Height": 1024, "Width": 1024}
     pd.DataFrame([row]).to_csv(tmp_path / "masks.csv.gz", index=False)
-    mask = index_chexmask(Place.of(tmp_path / "masks.csv.gz"), Place.of(tmp_path))["mask"][0]
-    assert np.array_equal(load_view_mask(path, mask, Preprocessing(shape=image.shape)), image == 255)
+    mask = index_chexmask(Location.of(tmp_path / "masks.csv.gz"), Location.of(tmp_path))["mask"][0]
+    assert np.array_equal(load_preprocessed_mask(path, mask, Preprocessing(shape=image.shape)), image == 255)
     cropped = Preprocessing(shape=(64, 64), lungs="crop", crop_margin=0)
-    assert (load_views(path, mask, [cropped])[0] == 255).all() and load_view_mask(path, mask, cropped).all()
+    assert (load_preprocessed(path, mask, [cropped])[0] == 255).all() and load_preprocessed_mask(
+        path, mask, cropped
+    ).all()
 
 
 def test_the_real_chexmask_rows_enclose_their_own_landmarks(shared_data, tmp_path):
     source = shared_data / "nih-originals/chexmask.csv"
-    references = index_chexmask(Place.of(source), Place.of(tmp_path))["mask"]
+    references = index_chexmask(Location.of(source), Location.of(tmp_path))["mask"]
     assert len(references) == 2
     for reference, landmarks in zip(references, pd.read_csv(source)["Landmarks"], strict=True):
         outlined = np.zeros((1024, 1024), np.uint8)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fairscale_ray.cohort.phantom import draw_brain
-from fairscale_ray.imaging.load import UnreadableImage, load_mask, load_views
+from fairscale_ray.imaging.load import UnreadableImage, load_mask, load_preprocessed
 from fairscale_ray.imaging.settings import Preprocessing
 
 VOXELS, BRAIN = draw_brain(32, 0, cue=True)
@@ -32,13 +32,13 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def expected(folder):
-    return load_views(save(folder / "plain.nii", VOXELS), save(folder / "brain.nii", BRAIN), [VIEW])[0]
+    return load_preprocessed(save(folder / "plain.nii", VOXELS), save(folder / "brain.nii", BRAIN), [VIEW])[0]
 
 
 @given(orientations, orientations)
 def test_any_axis_order_of_volume_and_mask_gives_the_same_array(folder, expected, of_volume, of_mask):
     volume, mask = save(folder / "a.nii.gz", VOXELS, of_volume), save(folder / "b.nii", BRAIN, of_mask)
-    assert np.array_equal(load_views(volume, mask, [VIEW])[0], expected)
+    assert np.array_equal(load_preprocessed(volume, mask, [VIEW])[0], expected)
 
 
 def test_the_brain_fills_the_array_and_nothing_outside_it_stays(folder):
@@ -47,23 +47,26 @@ def test_the_brain_fills_the_array_and_nothing_outside_it_stays(folder):
     brain[2, 1, 3] = 0
     paths = save(folder / "a.nii", voxels), save(folder / "b.nii", brain)
     wanted = np.broadcast_to([51] * 4 + [255] * 4, (8, 8, 8)) * (brain[2:10, 1:9, 3:11] > 0)
-    assert np.array_equal(load_views(*paths, [Preprocessing(shape=(8, 8, 8))])[0], wanted)
+    assert np.array_equal(load_preprocessed(*paths, [Preprocessing(shape=(8, 8, 8))])[0], wanted)
     assert np.array_equal(load_mask(paths[1], (8, 8, 8)), wanted > 0)
 
 
 def test_tissue_maps_add_up_and_intensity_units_do_not_matter(folder, expected):
     maps = [save(folder / f"c{number}.nii", np.float32(0.3) * (BRAIN > 0)) for number in (1, 2)]
     volume = save(folder / "a.nii", VOXELS[..., None] * np.float32(7.5))
-    assert np.abs(load_views(volume, "|".join(maps), [VIEW])[0].astype(int) - expected).max() <= 1
+    assert np.abs(load_preprocessed(volume, "|".join(maps), [VIEW])[0].astype(int) - expected).max() <= 1
     with pytest.raises(UnreadableImage, match="its mask: it is empty"):
-        load_views(volume, maps[0], [VIEW])
+        load_preprocessed(volume, maps[0], [VIEW])
 
 
 def test_another_spacing_with_the_mask_on_its_own_grid(folder, expected):
     finer = np.diag([0.5, 1, 1, 1])
     finer[0, 3] = -0.25
     volume = save(folder / "a.nii", VOXELS.repeat(2, axis=0), affine=finer)
-    assert np.abs(load_views(volume, str(folder / "brain.nii"), [VIEW])[0].astype(int) - expected).mean() < 3
+    assert (
+        np.abs(load_preprocessed(volume, str(folder / "brain.nii"), [VIEW])[0].astype(int) - expected).mean()
+        < 3
+    )
 
 
 def test_bad_volumes_are_refused_with_their_cause(folder):
@@ -80,16 +83,16 @@ def test_bad_volumes_are_refused_with_their_cause(folder):
     for cause, data in causes.items():
         (folder / "bad.nii").write_bytes(data)
         with pytest.raises(UnreadableImage, match=cause):
-            load_views(str(folder / "bad.nii"), None, [VIEW])
+            load_preprocessed(str(folder / "bad.nii"), None, [VIEW])
     with pytest.raises(UnreadableImage, match="takes 2D images"):
-        load_views(str(folder / "bad.nii"), None, [Preprocessing()])
+        load_preprocessed(str(folder / "bad.nii"), None, [Preprocessing()])
 
 
 def test_the_real_volumes_come_out_aligned_with_each_other(shared_data):
     scans, masks = (sorted((shared_data / "ixi" / kind).iterdir()) for kind in ("t1", "seg"))
     view = Preprocessing(shape=(32, 32, 32))
     brains = np.array(
-        [load_views(str(scan), str(mask), [view])[0] for scan, mask in zip(scans, masks, strict=True)]
+        [load_preprocessed(str(scan), str(mask), [view])[0] for scan, mask in zip(scans, masks, strict=True)]
     )
     mean = brains.mean(axis=0)
     assert len(brains) == 10

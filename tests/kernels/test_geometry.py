@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage, stats
 
-from fairscale_ray.kernels import KINDS, Distortions, Jitter, distortions, geometry, identity, warp
+from fairscale_warp import KINDS, Distortions, Jitter, distortions, geometry, identity, warp
 
 
 def sources(coefficients, shape):

@@ -10,7 +10,7 @@ triton = pytest.importorskip("triton")
 
 INTERPRETED = """
 import numpy as np, torch
-from fairscale_ray.kernels import KINDS, Distortions, Jitter, warp
+from fairscale_warp import KINDS, Distortions, Jitter, warp
 for shape in [(37, 50), (5, 20, 33)]:
     images = np.random.default_rng(0).integers(0, 256, (4, *shape), np.uint8)
     coefficients = Distortions(KINDS, jitter=Jitter(0.5, 0.5, 10, 0.1, 0.1, 0.1)).views(1, shape)
@@ -33,7 +33,7 @@ def test_the_interpreted_kernel_matches_the_cpu():
 def test_it_compiles(capability, depth):
     from triton.backends.compiler import GPUTarget
 
-    from fairscale_ray.kernels import gpu
+    from fairscale_warp import gpu
 
     sizes = {
         "depth": depth,

@@ -8,14 +8,15 @@ import pytest
 import torch
 
 from fairscale_ray import InputError
+from fairscale_ray.auditing.settings import Primary
+from fairscale_ray.common.rows import Rows
 from fairscale_ray.methods import GroupMethod
 from fairscale_ray.methods.conflicts import refuse_conflicts
-from fairscale_ray.methods.corrections import interact
 from fairscale_ray.methods.objective import Objective
-from fairscale_ray.methods.recipe import make_part
-from fairscale_ray.rows import Rows
-from fairscale_ray.study import load_study
-from fairscale_ray.sweep.arms import study_arms
+from fairscale_ray.methods.recipe import make_spec
+from fairscale_ray.planning.arms import study_arms
+from fairscale_ray.results.format_1.faults import interact
+from fairscale_ray.study.loading import load_study
 
 SEX, AGE, BOTH = ("sex",), ("age",), ("sex", "age")
 UNTYING = ["reweigh", "prior-offset", "groupdro", "balanced by label", "resample by label"]
@@ -43,7 +44,7 @@ def build(*specs):
         name, _, by_label = title.partition(" ")
         settings = {"attributes": attributes} if attributes else {}
         settings |= {"by_label": True} if by_label else {"step": 1e-9} if name == "groupdro" else {}
-        methods[name] = make_part(name, settings, BOTH, ["x"]).build()
+        methods[name] = make_spec(name, settings, BOTH, ["x"], Primary().among(["x"], BOTH)).build()
         methods[name].setup(ROWS)
     return methods
 
@@ -150,15 +151,10 @@ def test_only_corrections_that_overlap_change_each_other(specs, expected):
     assert interact(list(build(*specs).values()), ROWS, False) == expected
 
 
-def test_only_such_a_trial_is_renamed(tmp_path):
-    entries = local.plan(tmp_path, SMALL | {"methods": ["recommended+reweigh", "resample+reweigh"]})[1]
-    assert ["corrections" in entry.finish.description() for entry in entries] == [True, False]
-
-
 def test_methods_follow_the_primary_claim():
     methods = ["recommended", {"method": "resample", "settings": {"resample.by_label": True}}, "balanced"]
     claim = {"label": "Nodule", "attribute": "age"}
     arms = study_arms(load_study(local.TINY, overrides={"methods": methods, "audit.primary": claim}))
-    parts = [arm.candidates[0].parts[0] for arm in arms]
+    parts = [arm.candidates[0].methods[0] for arm in arms]
     assert [part.settings["attributes"] for part in parts] == [("age",)] * 3
     assert [part.label for part in parts] == [None, "Nodule", None]

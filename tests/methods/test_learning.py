@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from fairscale_ray.methods import METHODS
-from fairscale_ray.training.model import read_card
+from fairscale_ray.models.model import read_card
 
 pytestmark = pytest.mark.slow
 BUILT_IN = [name for name, cls in METHODS.items() if cls.__module__.startswith("fairscale_ray.")]
@@ -18,9 +18,9 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("methods")
 
 
-def by_sex(entry, measure, split="test"):
-    rows, arrays = entry.finish.targets[split].rows, entry.finish.read(split)
-    columns = (rows.labels[:, 0], arrays["scores"][:, 0], arrays["thresholds"][:, 0])
+def by_sex(planned, measure, split="test"):
+    rows, arrays = planned.evaluation.targets[split].rows, planned.evaluation.read(split)
+    columns = (rows.labels[:, 0], arrays.values[:, 0], arrays.thresholds[:, 0])
     return [measure(*(column[rows.groups["sex"] == sex] for column in columns)) for sex in (0, 1)]
 
 
@@ -38,25 +38,25 @@ def test_it_learns_the_finding_and_not_only_the_cue(name, folder):
         "method": name,
         "settings": {"clahe.grid": 2} if name == "clahe" else {},
     }  # 8 tiles of 4 px are noise
-    (entry,) = local.train(folder, LONGER | {"methods": [arm], "data.phantom.strength": 0.3})[1]
-    assert np.mean(by_sex(entry, auroc)) > 0.65
+    (planned,) = local.train(folder, LONGER | {"methods": [arm], "data.phantom.strength": 0.3})[1]
+    assert np.mean(by_sex(planned, auroc)) > 0.65
 
 
 def test_recommended_removes_most_of_the_planted_gap(folder):
     phantom = {"train": 1000, "validation": 300, "test": 1000, "strength": 0.8}
-    entries = local.train(folder, LONGER | {"methods": ["baseline", "recommended"], "data.phantom": phantom})[
+    models = local.train(folder, LONGER | {"methods": ["baseline", "recommended"], "data.phantom": phantom})[
         1
     ]
-    before, after = (np.diff(by_sex(entry, tpr)).item() for entry in entries)
+    before, after = (np.diff(by_sex(planned, tpr)).item() for planned in models)
     assert before > 0.3 and abs(after) < before / 3
 
 
 def test_group_thresholds_equalise_validation_tpr_and_share_the_trained_model(folder):
     plain, split = local.train(folder, LONGER | {"methods": ["baseline", "group-threshold"]})[1]
-    assert plain.finish.trial.folder == split.finish.trial.folder
+    assert plain.trial.folder == split.trial.folder
     assert abs(np.diff(by_sex(split, tpr, "validation")).item()) < 0.08
-    assert set(read_card(plain.finish.folder).thresholds) == {""}
-    assert set(read_card(split.finish.folder).thresholds) == {"", "Female", "Male"}
+    assert set(read_card(plain.evaluation.folder).thresholds) == {""}
+    assert set(read_card(split.evaluation.folder).thresholds) == {"", "Female", "Male"}
 
 
 @pytest.mark.parametrize("name", ["augment+tta", "adversarial+resample+dfr", "stratified+jitter"])
@@ -64,5 +64,5 @@ def test_methods_learn_from_volumes_too(name, folder):
     volumes = {
         "data.phantom": {"volumes": True, "train": 300, "validation": 60, "test": 100, "strength": 0.2}
     }
-    (entry,) = local.train(folder, LONGER | volumes | {"methods": [name], "data.image_size": 20})[1]
-    assert np.mean(by_sex(entry, auroc)) > 0.62
+    (planned,) = local.train(folder, LONGER | volumes | {"methods": [name], "data.image_size": 20})[1]
+    assert np.mean(by_sex(planned, auroc)) > 0.62

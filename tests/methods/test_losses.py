@@ -9,10 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
+from fairscale_ray.auditing.settings import Primary
+from fairscale_ray.common.rows import Rows
+from fairscale_ray.common.task import Task
 from fairscale_ray.methods import METHODS
 from fairscale_ray.methods.objective import Objective
-from fairscale_ray.methods.recipe import make_part
-from fairscale_ray.rows import Rows
+from fairscale_ray.methods.recipe import make_spec
 
 P = np.array([0.8, 0.6, 0.3, 0.5, 0.2, 0.1])
 Y = np.array([1, 1, 0, 1, 0, 0])
@@ -36,7 +38,13 @@ def rows_of(labels, **groups):
 
 
 def build(name, rows, **settings):
-    part = make_part(name, settings, list(rows.groups), rows.label_names).build()
+    part = make_spec(
+        name,
+        settings,
+        list(rows.groups),
+        rows.label_names,
+        Primary().among(rows.label_names, list(rows.groups)),
+    ).build()
     part.setup(rows)
     return part
 
@@ -65,7 +73,7 @@ def test_plain_smoothed_and_unknown_labels():
 def test_exclusive_classes_use_cross_entropy():
     logits = torch.randn(6, 2, generator=torch.Generator().manual_seed(0))
     expected = torch.nn.functional.cross_entropy(logits, torch.tensor(SEX), label_smoothing=0.1)
-    assert loss([], ROWS.reading("sex"), logits, exclusive=True, smoothing=0.1).item() == near(
+    assert loss([], ROWS.reading("sex"), logits, task=Task.EXCLUSIVE, smoothing=0.1).item() == near(
         expected.item()
     )
 

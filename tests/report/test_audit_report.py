@@ -9,10 +9,10 @@ from scored_cohorts import audited, one, read_report, scored_table
 
 from fairscale_ray.auditing.engine import Scored, audit_scores
 from fairscale_ray.auditing.settings import AuditSettings
+from fairscale_ray.common.storage import Location
 from fairscale_ray.report.audit import audit_sections
 from fairscale_ray.report.export import write_tables
 from fairscale_ray.report.page import write_report
-from fairscale_ray.storage import Place
 
 
 def test_the_page_opens_with_the_findings_and_names_no_patient(tmp_path):
@@ -96,8 +96,8 @@ def test_a_sparse_cohort_is_inconclusive_and_every_blank_has_a_reason(tmp_path, 
     result = audit_scores(table, ["ill", "well"], ["sex"], models, settings)
     for frame, value in ((result.metrics, "estimate"), (result.gaps, "gap"), (result.comparisons, "low")):
         assert (frame.loc[frame[value].isna(), "note"].str.len() > 0).all()
-    write_tables([result], Place.of(tmp_path))
-    write_report(Place.of(tmp_path / "report.html"), case, audit_sections([result]))
+    write_tables([result], Location.of(tmp_path))
+    write_report(Location.of(tmp_path / "report.html"), case, audit_sections([result]))
     words, _ = read_report(tmp_path)
     assert "Inconclusive For" in words and result.verdict == "inconclusive"
     assert not re.search(r"\b(nan|None)\b", words)

@@ -8,10 +8,10 @@ from scored_cohorts import scored_table
 
 from fairscale_ray.auditing.engine import Scored, audit_scores
 from fairscale_ray.auditing.settings import AuditSettings
-from fairscale_ray.groups import assign_groups
+from fairscale_ray.common.groups import assign_groups
+from fairscale_ray.common.storage import Location
 from fairscale_ray.report.audit import audit_sections
 from fairscale_ray.report.page import write_report
-from fairscale_ray.storage import Place
 
 CHROMIUM = shutil.which("chromium")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")]
@@ -49,7 +49,9 @@ def large_audit(patients, split):
 def test_a_large_study_is_readable_offline_on_screen_and_on_paper(tmp_path):
     report = tmp_path / "report.html"
     write_report(
-        Place.of(report), "Study", audit_sections([large_audit(1000, "test"), large_audit(200, "elsewhere")])
+        Location.of(report),
+        "Study",
+        audit_sections([large_audit(1000, "test"), large_audit(200, "elsewhere")]),
     )
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(

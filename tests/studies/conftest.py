@@ -1,6 +1,6 @@
 import pytest
 
-from fairscale_ray.sweep.cluster import connect
+from fairscale_ray.cluster.connecting import connect
 
 
 @pytest.fixture(scope="module")

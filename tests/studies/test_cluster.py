@@ -14,8 +14,8 @@ import yaml
 
 from fairscale_ray.cohort.phantom import PhantomSettings, write_phantom
 from fairscale_ray.commands.ui import start_server
-from fairscale_ray.quiet import local_ray_environment
-from fairscale_ray.storage import Place
+from fairscale_ray.common.quiet import local_ray_environment
+from fairscale_ray.common.storage import Location
 
 ROOT = Path(__file__).parents[2]
 
@@ -45,7 +45,7 @@ def test_a_job_with_ddp_across_nodes_on_s3_outlives_a_lost_node(tmp_path):
         )
         stack.callback(cluster.communicate)
         root = Path(
-            str(write_phantom(PhantomSettings(train=100, validation=20, test=30), 32, Place.of(tmp_path)))
+            str(write_phantom(PhantomSettings(train=100, validation=20, test=30), 32, Location.of(tmp_path)))
         )
         for file in (root / "manifest.csv", *root.glob("images/*")):
             bucket.upload_file(str(file), "study", f"data/{file.relative_to(root)}")
@@ -95,11 +95,11 @@ import resource, sys, numpy as np, ray
 from fairscale_ray.feed.order import gather, shuffle
 from fairscale_ray.feed.ray_data import StreamedShards
 from fairscale_ray.feed.shards import write_shard
-from fairscale_ray.storage import Place
+from fairscale_ray.common.storage import Location
 
 files = tuple(f"{sys.argv[1]}/{number}.parquet" for number in range(200))
 for number, file in enumerate(files):
-    write_shard(Place(file), np.full((16, 512, 512), number, np.uint8), {})
+    write_shard(Location(file), np.full((16, 512, 512), number, np.uint8))
 ray.init("local", object_store_memory=160 * 2**20, include_dashboard=False)
 shards, slots = StreamedShards(files, (512, 512), 16, 8), np.arange(3200)
 slots = slots[shuffle(slots, shards, np.random.default_rng(0))]

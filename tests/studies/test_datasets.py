@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import fairscale_ray
-from fairscale_ray.study import recipe_path
+from fairscale_ray.study.loading import recipe_path
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_here")]
 SMALL = {

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from fairscale_ray.cohort.phantom import PhantomSettings, write_phantom
-from fairscale_ray.storage import Place
+from fairscale_ray.common.storage import Location
 
 pytestmark = pytest.mark.slow
 
@@ -56,7 +56,7 @@ def test_kills_and_ctrl_c_change_no_prediction(tmp_path):
 
 
 def test_ddp_on_awkward_sizes_streams_every_row_on_loopback_and_survives_a_failed_trial(tmp_path):
-    root = write_phantom(PhantomSettings(train=7, validation=1, test=11), 32, Place.of(tmp_path))
+    root = write_phantom(PhantomSettings(train=7, validation=1, test=11), 32, Location.of(tmp_path))
     manifest = pd.read_csv(str(root / "manifest.csv")).drop_duplicates("patient")
     manifest.to_csv(str(root / "manifest.csv"), index=False)
     diverging = {"method": "baseline", "name": "diverging", "settings": {"train.learning_rate": 1e30}}

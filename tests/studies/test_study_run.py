@@ -15,9 +15,9 @@ import fairscale_ray
 from fairscale_ray import InputError
 from fairscale_ray.cohort.phantom import PhantomSettings, write_phantom
 from fairscale_ray.commands.ui import start_server
-from fairscale_ray.errors import RunError
-from fairscale_ray.report.tracking import metric_name
-from fairscale_ray.storage import Place
+from fairscale_ray.common.errors import RunError
+from fairscale_ray.common.storage import Location
+from fairscale_ray.tracking.store import metric_name
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_here")]
 PLUGIN = Path(__file__).parents[2] / "docs" / "examples" / "equal_scores.py"
@@ -27,7 +27,7 @@ METHODS = ["baseline", "tta", "equal-scores", "crop+stratified"]
 @pytest.fixture(scope="module")
 def images(tmp_path_factory):
     settings = PhantomSettings(train=200, validation=80, test=150)
-    return Path(str(write_phantom(settings, 32, Place.of(tmp_path_factory.mktemp("images")))))
+    return Path(str(write_phantom(settings, 32, Location.of(tmp_path_factory.mktemp("images")))))
 
 
 @pytest.fixture(scope="module")
@@ -186,7 +186,7 @@ def test_changed_settings_or_data_never_replace_results_unasked(study, images, t
     copy = shutil.copytree(images, tmp_path / "copy")
     assert set(fairscale_ray.run(file, out, copy).metrics["method"]) == set(METHODS)  # moved, but the same
     shutil.copy(copy / "images" / "P1_0.png", copy / "images" / "P0_0.png")
-    with pytest.raises(InputError, match="the images, labels or splits"):
+    with pytest.raises(InputError, match="the pixels of training images"):
         fairscale_ray.run(file, out, copy)
 
 
@@ -198,11 +198,11 @@ def test_a_new_seed_trains_alone_and_a_damaged_shard_is_rebuilt(study):
         "to train",
     ]
     before = {path: path.stat().st_mtime_ns for path in (out / "work" / "trials").rglob("*.*")}
-    for shard in (out / "work" / "shards").glob("*.parquet"):
+    for shard in (out / "work" / "shards").rglob("*.parquet"):
         shard.write_bytes(shard.read_bytes()[:-100])
     assert set(fairscale_ray.run(file, out, overrides=more).metrics["seed"]) == {"0", "1", "mean"}
     assert before == {path: path.stat().st_mtime_ns for path in before}
-    driving.assert_tracked_once(out, trials=5, epochs=4)
+    driving.assert_tracked_once(out, trials=2, epochs=4)
 
 
 def test_unreadable_images_stop_the_run_or_are_counted(images, tmp_path):

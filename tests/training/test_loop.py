@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from fairscale_ray.errors import RunError
+from fairscale_ray.common.errors import RunError
 from fairscale_ray.training.schedule import rate_factor
 from fairscale_ray.training.settings import TrainSettings
 from fairscale_ray.training.validation import auroc
@@ -27,23 +27,25 @@ def test_a_resumed_trial_equals_an_uninterrupted_one(tmp_path):
     (whole,) = local.train(tmp_path / "whole", settings)[1]
     (resumed,) = local.plan(tmp_path / "resumed", settings)[1]
 
-    def die(entry):
+    def die(epoch):
         raise Killed
 
     for _ in range(2):
         with pytest.raises(Killed):
-            run_trial([resumed.finish], local.CPU, report=die)
-    run_trial([resumed.finish], local.CPU)
-    np.testing.assert_array_equal(resumed.finish.read("test")["scores"], whole.finish.read("test")["scores"])
-    assert not (resumed.finish.trial.folder / "checkpoints").exists()
+            run_trial([resumed.evaluation], local.CPU, report=die)
+    run_trial([resumed.evaluation], local.CPU)
+    np.testing.assert_array_equal(
+        resumed.evaluation.read("test").values, whole.evaluation.read("test").values
+    )
+    assert not (resumed.trial.folder / "checkpoints").exists()
 
 
 def test_early_stopping_keeps_the_best_epoch(tmp_path):
     train = {"epochs": 60, "patience": 3, "schedule": "constant", "learning_rate": 0.02, "batch_size": 16}
-    (entry,) = local.train(tmp_path, SMALL | {"train": train})[1]
-    losses = [epoch["loss"] for epoch in entry.finish.trial.history_file.read_json()]
+    (planned,) = local.train(tmp_path, SMALL | {"train": train})[1]
+    losses = [epoch["loss"] for epoch in planned.trial.history()]
     assert len(losses) == np.argmin(losses) + 4 < 60
-    scores, labels = entry.finish.read("validation")["scores"], entry.finish.trial.validation.rows.labels
+    scores, labels = planned.evaluation.read("validation").values, planned.trial.validation.rows.labels
     assert -np.log(np.where(labels, scores, 1 - scores)).mean() == pytest.approx(min(losses), rel=1e-4)
 
 
@@ -55,8 +57,10 @@ def test_a_diverging_trial_says_so(tmp_path):
 def test_nothing_is_fitted_on_test_rows(tmp_path):
     settings = SMALL | {"methods": ["reweigh+dfr+group-threshold"]}
     few, many = (local.train(tmp_path / str(n), settings | {"data.phantom.test": n})[1][0] for n in (5, 40))
-    for key in ("scores", "thresholds"):
-        np.testing.assert_array_equal(few.finish.read("validation")[key], many.finish.read("validation")[key])
+    for key in ("values", "thresholds"):
+        np.testing.assert_array_equal(
+            *(getattr(each.evaluation.read("validation"), key) for each in (few, many))
+        )
 
 
 @pytest.mark.slow
@@ -84,9 +88,9 @@ def test_two_workers_learn_what_one_does(tmp_path, monkeypatch, batch_size):
         rank.start()
     for rank in ranks:
         rank.join(120)
-    expected = one.finish.read("test")["scores"]
-    assert abs(expected - start.finish.read("test")["scores"]).max() > 5e-3
-    np.testing.assert_allclose(two.finish.read("test")["scores"], expected, atol=2e-5)
+    expected = one.evaluation.read("test").values
+    assert abs(expected - start.evaluation.read("test").values).max() > 5e-3
+    np.testing.assert_allclose(two.evaluation.read("test").values, expected, atol=2e-5)
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 5)), max_size=40))

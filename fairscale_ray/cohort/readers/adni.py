@@ -7,8 +7,8 @@ from fairscale_ray.cohort.folder import Folder, TableFile
 from fairscale_ray.cohort.readers.demographics import ADNI_RACE, SEX
 from fairscale_ray.cohort.readers.records import CSV, Records, column, ids, lookup, translate, wants
 from fairscale_ray.cohort.settings import DataSettings
-from fairscale_ray.errors import InputError
-from fairscale_ray.tables import as_numbers, find_column
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.tables import as_numbers, find_column
 
 _DATED = r"_\d{1,2}_\d{2}_\d{4}"
 COLLECTION = TableFile(

@@ -7,7 +7,7 @@ from fairscale_ray.cohort.formats import CHEXPERT_FINDINGS
 from fairscale_ray.cohort.readers.demographics import SEX, chexpert_race
 from fairscale_ray.cohort.readers.records import CSV, Records, lookup, mentioned, translate, wants
 from fairscale_ray.cohort.settings import DataSettings
-from fairscale_ray.tables import find_column
+from fairscale_ray.common.tables import find_column
 
 _SOURCE = "Stanford AIMI (https://aimi.stanford.edu)"
 TRAIN = TableFile("train", "train.csv", f"train{CSV}", f"the CheXpert download at {_SOURCE}")
@@ -55,6 +55,6 @@ def patient_and_study(paths: pd.Series) -> tuple[pd.Series, pd.Series]:
     """From `…/patient00001/study2/…`, whatever the release's folder has been renamed to."""
     pattern = r"^.*(patient\d+)[/\\]study(\d+)[/\\].*$"
     paths = paths.where(paths.str.fullmatch(pattern))
-    return paths.str.replace(pattern, r"\1", regex=True), paths.str.replace(
-        pattern, r"\2", regex=True
-    ).astype(float)
+    patient = paths.str.replace(pattern, r"\1", regex=True)
+    study = paths.str.replace(pattern, r"\2", regex=True)
+    return patient, study.astype(float)

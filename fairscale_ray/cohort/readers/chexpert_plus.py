@@ -10,8 +10,8 @@ from fairscale_ray.cohort.readers.chexpert import patient_and_study
 from fairscale_ray.cohort.readers.demographics import SEX, chexpert_race
 from fairscale_ray.cohort.readers.records import CSV, Records, column, lookup, mentioned, translate
 from fairscale_ray.cohort.settings import DataSettings
-from fairscale_ray.errors import InputError
-from fairscale_ray.tables import find_column
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.tables import find_column
 
 _SOURCE = "the CheXpert Plus download at Stanford AIMI (https://aimi.stanford.edu)"
 REPORTS = TableFile("reports", "df_chexpert_plus_240401.csv", f"df_chexpert_plus[^/]*{CSV}", _SOURCE)

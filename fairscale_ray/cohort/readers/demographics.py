@@ -4,13 +4,14 @@ import pandas as pd
 
 from fairscale_ray.cohort.readers.records import translate
 from fairscale_ray.cohort.settings import DataSettings, Hispanic
+from fairscale_ray.common.groups import SEXES
 
 
 def _table(groups: dict[str | None, str]) -> dict[str, str | None]:
     return {value.strip(): group for group, values in groups.items() for value in values.split(";")}
 
 
-SEX = _table({"Female": "F; Female", "Male": "M; Male", None: "Unknown; U; X; O; Other"})
+SEX = {**SEXES, **_table({None: "Unknown; X; O; Other"})}
 
 MIMIC_RACE = _table(
     {

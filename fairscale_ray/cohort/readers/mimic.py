@@ -16,8 +16,8 @@ from fairscale_ray.cohort.readers.records import (
     wants,
 )
 from fairscale_ray.cohort.settings import DataSettings
-from fairscale_ray.storage import Place
-from fairscale_ray.tables import as_numbers, find_column
+from fairscale_ray.common.storage import Location
+from fairscale_ray.common.tables import as_numbers, find_column
 
 _CXR = "https://physionet.org/content/mimic-cxr-jpg/"
 _IV = "the hosp folder of https://physionet.org/content/mimiciv/"
@@ -71,7 +71,7 @@ def read(folder: Folder, settings: DataSettings) -> Records:
     )
 
 
-def _admissions(folder: Folder, source: Place, settings: DataSettings) -> pd.DataFrame:
+def _admissions(folder: Folder, source: Location, settings: DataSettings) -> pd.DataFrame:
     """Per patient, the first stated answers, and how many races were stated."""
     table = folder.read(source, ["subject_id"])
     if admitted := find_column(table, "admittime"):

@@ -8,8 +8,8 @@ from fairscale_ray.cohort.formats import NIH_FINDINGS
 from fairscale_ray.cohort.readers.demographics import SEX
 from fairscale_ray.cohort.readers.records import CSV, Records, column, ids, translate
 from fairscale_ray.cohort.settings import DataSettings
-from fairscale_ray.errors import InputError, some
-from fairscale_ray.tables import as_labels, as_numbers, as_text, find_column
+from fairscale_ray.common.errors import InputError, some
+from fairscale_ray.common.tables import as_labels, as_text, find_column
 
 _SOURCE = "https://nihcc.app.box.com/v/ChestXray-NIHCC"
 ENTRIES = TableFile(
@@ -25,7 +25,7 @@ def read(folder: Folder, settings: DataSettings) -> Records:
     table["sex"] = translate(
         column(table, source.name, "Patient Gender", "Patient Sex"), "sex", SEX, settings
     )
-    table["age"] = _years(column(table, source.name, "Patient Age"))
+    table["age"] = column(table, source.name, "Patient Age")  # Kaggle's copy has `060Y`, `013M` and `001D`
     if view := find_column(table, "View Position"):
         table["view"] = table[view]
     names, split = as_text(table["Image Index"]), None
@@ -36,10 +36,8 @@ def read(folder: Folder, settings: DataSettings) -> Records:
     for name in (*settings.labels, *settings.only_findings, *settings.cap):
         # A column of its own, such as radiologists' corrections, is more specific than the list of findings.
         if own_name := settings.label_map.get(name, name):
-            listed, found = (
-                find_column(findings, own_name),
-                find_column(table, settings.columns.get(name, own_name)),
-            )
+            listed = find_column(findings, own_name)
+            found = find_column(table, settings.columns.get(name, own_name))
             if listed and found:
                 findings[listed] = as_labels(table[found])
     return Records(
@@ -64,10 +62,3 @@ def _findings(cells: pd.Series, source: str) -> pd.DataFrame:
         raise InputError(f"{source} has findings that NIH does not: {some(sorted(unknown))}. Correct them.")
     present = np.array([[name in names for name in known] for names in listed], np.float32)
     return pd.DataFrame(present.reshape(-1, len(known))[codes], columns=list(NIH_FINDINGS))
-
-
-def _years(ages: pd.Series) -> pd.Series:
-    """Kaggle's copy has `060Y`, `013M` and `001D`. Impossible ages stay, for the cohort rule to count."""
-    ages = as_text(ages)
-    per_year = ages.str[-1].map({"M": 12, "W": 52, "D": 365}).astype(float).fillna(1)
-    return as_numbers(ages.str.rstrip("YMWD")) / per_year

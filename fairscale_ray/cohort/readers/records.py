@@ -1,14 +1,15 @@
 """What a reader hands over, and the steps that readers share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
 
 from fairscale_ray.cohort.settings import DataSettings
-from fairscale_ray.errors import InputError, some
-from fairscale_ray.groups import source_columns
-from fairscale_ray.tables import as_ids, as_labels, find_column, unpadded
+from fairscale_ray.common.errors import InputError, some
+from fairscale_ray.common.groups import Words, recode, source_columns, spelling_key
+from fairscale_ray.common.joins import look_up
+from fairscale_ray.common.tables import as_ids, as_labels, find_column, unpadded
 
 CSV = r"\.(?:csv|csv\.gz|tsv|xlsx|parquet)"
 
@@ -59,24 +60,20 @@ def mentioned(table: pd.DataFrame, findings: Sequence[str]) -> pd.DataFrame:
 
 def lookup(keys: pd.Series, table: pd.DataFrame, table_keys: pd.Series, source: str) -> pd.DataFrame:
     """The row of `table` for each key, NaN where it has none."""
-    table = table.set_axis(pd.Index(table_keys, name=None))[table_keys.notna().to_numpy()]
-    if table.index.has_duplicates:
-        table = table[~table.reset_index(names="\0key").duplicated().to_numpy()]
-    if table.index.has_duplicates:
-        twice = table.index[table.index.duplicated()]
-        raise InputError(f"{source} has differing rows for {some(twice.unique())}. Keep one row for each.")
-    return table.reindex(pd.Index(keys)).set_axis(keys.index)
+    values, disputed = look_up(keys, table, table_keys)
+    if len(twice := keys[disputed.any(axis=1)].unique()):
+        raise InputError(f"{source} has differing rows for {some(twice)}. Keep one row for each.")
+    return values
 
 
-def translate(
-    cells: pd.Series, name: str, known: Mapping[str, str | None], settings: DataSettings
-) -> pd.Series:
+def translate(cells: pd.Series, name: str, known: Words, settings: DataSettings) -> pd.Series:
     """Whole values only, as "Caucasian" contains "asian". The study's `recode` overrides `known`."""
-    groups = {value.casefold(): group for value, group in {**known, **settings.recode.get(name, {})}.items()}
-    values = cells.dropna().unique()
-    if wants(settings, name) and (new := [value for value in values if value.casefold() not in groups]):
+    words, values = {**known, **settings.recode.get(name, {})}, cells.dropna().drop_duplicates()
+    is_known = spelling_key(values).isin(spelling_key(pd.Series(list(words))))
+    if wants(settings, name) and not is_known.all():
         raise InputError(
-            f"These values of {name} have no group: {some(map(repr, new))}. "
+            f"These values of {name} have no group: {some(map(repr, values[~is_known]))}. "
             f"Give each one, or null, in data.recode.{name}."
         )
-    return cells.map({value: groups.get(value.casefold()) for value in values}).astype("str")
+    groups = recode(values, words).where(is_known)
+    return cells.map(dict(zip(values, groups, strict=True))).astype("str")

@@ -5,8 +5,8 @@ import pandas as pd
 from fairscale_ray.cohort.folder import Folder, TableFile
 from fairscale_ray.cohort.readers.records import CSV, Records
 from fairscale_ray.cohort.settings import DataSettings
-from fairscale_ray.errors import InputError, suggest
-from fairscale_ray.tables import as_labels, as_patients, as_text, find_column
+from fairscale_ray.common.errors import InputError, suggest
+from fairscale_ray.common.tables import as_labels, as_patients, as_text, find_column
 
 MANIFEST = TableFile(
     "manifest",

@@ -1,0 +1,1 @@
+"""Ray: connecting, resources, Tune and Train."""

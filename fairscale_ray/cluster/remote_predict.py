@@ -1,0 +1,53 @@
+"""Scoring raw files on a Ray cluster."""
+
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import ray.data
+import torch
+
+from fairscale_ray.cluster.connecting import connect
+from fairscale_ray.cluster.resources import lay_out
+from fairscale_ray.common.storage import Location
+from fairscale_ray.inference.predicting import ScoredBatch, score_files
+from fairscale_ray.models.devices import best_device
+from fairscale_ray.models.model import Model
+from fairscale_ray.training.settings import TrainSettings
+
+ROWS_PER_TASK = 512
+
+
+class _Scorer:
+    def __init__(self, model: ray.ObjectRef, threads: int) -> None:
+        torch.set_num_threads(threads)
+        self.model = ray.get(model).to(best_device())
+
+    def __call__(self, rows: dict[str, np.ndarray]) -> dict[str, Any]:
+        scores, problems = zip(*score_files(self.model, pd.DataFrame(rows, dtype=object)), strict=True)
+        return {"scores": np.concatenate(scores), "problems": np.array(list(chain(*problems)), object)}
+
+
+def score_on_cluster(model: Model, table: pd.DataFrame) -> Iterator[ScoredBatch]:
+    """As `score_files`. The model travels through the object store, so only the images must be shared."""
+    tasks = -(-len(table) // ROWS_PER_TASK)
+    files = (file for file in table["file"] if file and Location.of(file).exists())
+    with connect(None, list(islice(files, 1))) as cluster:
+        layout = lay_out(TrainSettings(), cluster.nodes(), tasks)
+        columns = table[["file", "mask_file", "route"]]
+        rows = ray.data.from_pandas(
+            [columns.iloc[at : at + ROWS_PER_TASK] for at in range(0, len(table), ROWS_PER_TASK)]
+        )
+        rows.context.execution_options.preserve_order = True
+        scored = rows.map_batches(
+            _Scorer,
+            batch_size=None,
+            fn_constructor_args=(ray.put(model.to(torch.device("cpu"))), layout.cpus),
+            compute=ray.data.ActorPoolStrategy(size=layout.concurrent),
+            num_cpus=layout.cpus,
+            num_gpus=layout.gpus,
+        )
+        for batch in scored.iter_batches(batch_size=None):
+            yield ScoredBatch(batch["scores"], list(batch["problems"]))

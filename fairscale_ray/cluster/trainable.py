@@ -1,0 +1,67 @@
+"""What Tune runs for each trial: the loop itself in a reused actor, or a TorchTrainer around it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from ray import tune
+
+from fairscale_ray.cluster.connecting import Cluster
+from fairscale_ray.cluster.resources import Layout
+from fairscale_ray.common.errors import DISK_FULL, Diverged, InputError, RunError, is_full_disk
+from fairscale_ray.feed.shards import Shards
+from fairscale_ray.training.process_group import ProcessGroup
+from fairscale_ray.training.trial import Evaluation
+from fairscale_ray.training.worker import run_trial
+
+
+@dataclass(frozen=True)
+class Work:
+    trials: Sequence[Sequence[Evaluation]]  # each trial's evaluations
+    served: Mapping[Shards, Shards]
+    layout: Layout
+    cluster: Cluster
+    report_epochs: bool  # a report waits for the driver, so it is sent only if a scheduler listens
+
+    def run(self, index: int, group: ProcessGroup, report: Callable[[dict[str, Any]], None]) -> None:
+        """A failure that another attempt would repeat is reported; any other is raised, and Tune retries."""
+        torch.set_num_threads(self.layout.cpus)
+        try:
+            run_trial(
+                self.trials[index], group, self.served.__getitem__, report if self.report_epochs else _ignore
+            )
+        except (RunError, InputError) as error:
+            report({"failure": str(error), "diverged": isinstance(error, Diverged)})
+        except (OSError, MemoryError, torch.OutOfMemoryError) as error:
+            if group.size > 1 or (isinstance(error, OSError) and not is_full_disk(error)):
+                raise  # the other workers wait in a collective until Train takes the group down
+            report({"failure": explain_failure(error), "diverged": False})
+
+
+def _ignore(epoch: dict[str, float]) -> None:
+    pass
+
+
+def explain_failure(error: BaseException) -> str:
+    if is_full_disk(error):
+        return DISK_FULL
+    text = f"{type(error).__name__}: {error}".strip()
+    if any(
+        sign in text.lower() for sign in ("out of memory", "memoryerror", "allocate memory", "low on memory")
+    ):
+        return "Out of memory. Lower train.batch_size, data.image_size or train.concurrent_trials."
+    return text.splitlines()[-1][:300]
+
+
+def one_worker(config: dict[str, int], work: Work) -> None:
+    work.run(
+        config["trial"], ProcessGroup(torch.device("cuda:0" if work.layout.gpus else "cpu")), tune.report
+    )
+
+
+def many_workers(config: dict[str, int], work: Work) -> None:
+    from fairscale_ray.cluster.ddp import train_with_ddp
+
+    train_with_ddp(partial(work.run, config["trial"]), work.layout, work.cluster)

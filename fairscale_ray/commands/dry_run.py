@@ -1,0 +1,101 @@
+"""What `run --dry-run` shows: trials, resources, disk, what is already done, and what would be refused."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+
+import pandas as pd
+
+from fairscale_ray.cluster.resources import Layout, lay_out
+from fairscale_ray.cohort.manifest import Cohort
+from fairscale_ray.commands.stages import Request, make_plan
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.models.backbones.registry import outline
+from fairscale_ray.planning.cohorts import OWN
+from fairscale_ray.planning.plan import Picks, Plan, PlannedModel, count_trials
+from fairscale_ray.planning.preparing import refuse_copies, refuse_unreadable
+from fairscale_ray.planning.search import searches_of
+from fairscale_ray.results.changes import refusals
+from fairscale_ray.results.folder import UNREADABLE, predictions_file
+from fairscale_ray.results.format_1.trials import Format1
+from fairscale_ray.results.splits import HeldSplits
+
+COPIES_OF_A_MODEL = 3  # in the work folder, in models/ and in MLflow
+
+
+@dataclass(frozen=True)
+class Preview:
+    trials: pd.DataFrame
+    """`method, seed, fold, status` for each model."""
+    layout: Layout
+    images: int
+    shards_built: bool
+    """If not, changes to the images and labels are not among the refusals yet."""
+    shard_bytes: int
+    model_bytes: int
+    """An estimate."""
+    refusals: list[str]
+    """Why the run would stop, if it would."""
+
+
+def preview(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplits) -> Preview:
+    from fairscale_ray.cluster.connecting import expected_nodes
+
+    study, plan = request.study, make_plan(request.study, cohorts, request.out)
+    picks, format_1 = _picks(plan), Format1(plan)
+    rows, model_bytes = [], 0
+    for arm, fold, seed in product(plan.arms, plan.folds, study.seeds):
+        model = plan.model(arm, picks.get((arm, fold), arm.candidates[0]), seed, fold)
+        if not plan.is_decoded and predictions_file(request.out, arm.name, seed).exists():
+            status = "to check once decoded"
+        elif arm.is_searched and (arm, fold) not in picks:
+            status = f"to search, {len(arm.candidates)} candidates" if seed == study.seeds[0] else "to train"
+        else:
+            status = _status(model, format_1)
+        rows.append((arm.name, seed, fold, status))
+        network = outline(model.trial.model, study.data.shape, len(study.data.labels))
+        model_bytes += COPIES_OF_A_MODEL * sum(value.nbytes for value in network.state_dict().values())
+    return Preview(
+        trials=pd.DataFrame(rows, columns=["method", "seed", "fold", "status"]).dropna(axis=1),
+        layout=lay_out(study.train, expected_nodes(), count_trials(study, plan.arms)),
+        images=len(plan.sharded[OWN].listed.rows),
+        shards_built=plan.is_decoded,
+        shard_bytes=sum(each.bytes for each in plan.sharded.values()),
+        model_bytes=model_bytes,
+        refusals=list(_refusals(request, plan, picks, splits, format_1)),
+    )
+
+
+def _picks(plan: Plan) -> Picks:
+    """Of the searches that need no more training."""
+    finished = (search for search in searches_of(plan) if plan.is_decoded and not search.unfinished())
+    picked = {search: search.conclude({}).picked for search in finished}
+    return {
+        (each.arm, each.fold): each.arm.candidates[index]
+        for each, index in picked.items()
+        if index is not None
+    }
+
+
+def _status(model: PlannedModel, format_1: Format1) -> str:
+    if model.trial.is_trained():
+        return "to score" if model.evaluation.missing() else "done"
+    if format_1.can_adopt(model):
+        return "to migrate"
+    return "to resume" if model.trial.checkpoints.exists() else "to train"
+
+
+def _refusals(
+    request: Request, plan: Plan, picks: Picks, splits: HeldSplits, format_1: Format1
+) -> Iterator[str]:
+    """In the order that a run meets them."""
+    if splits.refusal and not request.overwrite:
+        yield splits.refusal
+    try:
+        refuse_unreadable(plan.study, plan.sharded, request.out / UNREADABLE)
+        plan.refuse_empty_splits()
+        refuse_copies(plan.sharded)
+    except InputError as error:
+        yield str(error)
+    if not request.overwrite:
+        yield from refusals(plan, picks, request.out, format_1)

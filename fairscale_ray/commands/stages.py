@@ -1,0 +1,205 @@
+"""The stages of `run`, from accepted cohorts to the report."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from fairscale_ray.analysis.findings import audit_study
+from fairscale_ray.cluster.compute import Compute
+from fairscale_ray.cohort.manifest import Cohort
+from fairscale_ray.cohort.recoding import Recoding
+from fairscale_ray.commands.load import RunResult
+from fairscale_ray.common.errors import InputError, RunError
+from fairscale_ray.common.tables import write_csv
+from fairscale_ray.common.terminal import Terminal
+from fairscale_ray.inference.explanation import Explanation
+from fairscale_ray.models.devices import best_device
+from fairscale_ray.models.model import Model
+from fairscale_ray.models.stated_groups import keep_stated
+from fairscale_ray.planning.arms import study_arms
+from fairscale_ray.planning.initial_weights import fetch_initial_weights
+from fairscale_ray.planning.plan import Picks, Plan, PlannedModel
+from fairscale_ray.planning.preparing import (
+    refuse_copies,
+    refuse_unreadable,
+    shard_cohorts,
+    unreadable_images,
+)
+from fairscale_ray.planning.search import Outcome, Search, searches_of
+from fairscale_ray.report.study import write_findings
+from fairscale_ray.results.changes import refusals
+from fairscale_ray.results.folder import UNREADABLE, FolderState
+from fairscale_ray.results.format_1.trials import Format1
+from fairscale_ray.results.loading import read_predictions
+from fairscale_ray.results.ownership import Output
+from fairscale_ray.results.publishing import Result, finished_results, model_folder, publish
+from fairscale_ray.results.recording import record_model, record_study, write_record
+from fairscale_ray.results.splits import HeldSplits
+from fairscale_ray.results.tidying import note_uses, tidy
+from fairscale_ray.study.schema import Study
+from fairscale_ray.tracking.store import Tracker
+from fairscale_ray.tracking.study import LiveCurves, log_findings
+from fairscale_ray.training.trial import History
+
+SINGLE_CASES = 3  # per group, drawn with their saliency
+
+
+@dataclass(frozen=True)
+class Request:
+    study: Study
+    out: Output
+    server: str | None
+    """MLflow's; None for the folder's own store."""
+    overwrite: bool
+    terminal: Terminal
+
+
+@dataclass(frozen=True)
+class Searched:
+    searches: list[Search]
+    picks: Picks
+    tables: list[pd.DataFrame]
+    failures: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Trained:
+    results: list[Result]
+    failed: list[PlannedModel]
+    failures: dict[str, str]
+    """The cause, by title, for those and for the searches' candidates."""
+
+
+def carry_out(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplits) -> RunResult:
+    study, out, terminal = request.study, request.out, request.terminal
+    plan = make_plan(study, cohorts, out)
+    with Compute(terminal) as compute:  # leaving it frees the cluster, or this machine, for the report
+        plan = _decode(request, plan, compute)
+        format_1 = Format1(plan)
+        _refuse_to_replace(request, plan, {}, format_1)
+        splits.save(out)
+        tracker = Tracker(request.server, study.name, out, FolderState.of(out).identity)
+        searched = _search(plan, compute, format_1)
+        _refuse_to_replace(request, plan, searched.picks, format_1)
+        trained = _train(request, plan, searched, compute, format_1, LiveCurves(tracker))
+
+    for result in trained.results:
+        publish(result, out)
+    explanation = _explain(request, plan, trained.results)
+    terminal.say("Auditing and writing the report")
+    record = record_study(
+        plan, trained.results, searched.tables, trained.failed, trained.failures, explanation
+    )
+    write_record(record, trained.results, out)
+    findings = audit_study(record, read_predictions(record, out))
+    write_findings(findings, out)
+    tidy(plan, [model for result in trained.results for model in result.models], searched.searches)
+    terminal.say("Logging to MLflow")
+    log_findings(findings, tracker)
+    return RunResult.of(findings, out)
+
+
+def make_plan(study: Study, cohorts: Mapping[str, Cohort], out: Output) -> Plan:
+    arms, work = study_arms(study), out / "work"
+    return Plan(study, arms, shard_cohorts(study, cohorts, arms, work), work)
+
+
+def _decode(request: Request, plan: Plan, compute: Compute) -> Plan:
+    """The plan with every image decoded, or left out and counted."""
+    if not plan.is_decoded:  # decoding may take hours, so what can be refused without it is refused first
+        _refuse_to_replace(request, plan, {}, Format1(plan))
+        new = (arm for arm in plan.arms if not (request.out / "models" / arm.name).exists() and arm.audited)
+        for settings, preprocessing in {
+            (each.model, each.preprocessing) for arm in new for each in arm.candidates
+        }:
+            fetch_initial_weights(settings, preprocessing, plan.work)
+        plan = Plan(plan.study, plan.arms, compute.decode(plan), plan.work)
+    listing, unreadable = request.out / UNREADABLE, unreadable_images(plan.sharded)
+    if unreadable.empty:
+        listing.remove()
+    else:
+        write_csv(unreadable, listing)
+        refuse_unreadable(plan.study, plan.sharded, listing)
+        request.terminal.say(
+            f"Leaving out {len(unreadable):,} missing or unreadable image(s), listed in {listing}"
+        )
+    plan.refuse_empty_splits()
+    refuse_copies(plan.sharded)
+    return plan
+
+
+def _refuse_to_replace(request: Request, plan: Plan, picks: Picks, format_1: Format1) -> None:
+    if not request.overwrite and (refusal := next(refusals(plan, picks, request.out, format_1), None)):
+        raise InputError(refusal)
+
+
+def _search(plan: Plan, compute: Compute, format_1: Format1) -> Searched:
+    searches, picks, tables, failures = searches_of(plan), {}, [], {}
+    note_uses(plan, [], searches)
+    for search in searches:
+        format_1.adopt_search(search)
+        tried = search.unfinished()
+        stop_early = search.arm.stop_early and len(tried) == len(search.models)  # a straggler has no rivals
+        failed = compute.train(plan, tried, f"Searching {search.title}", stop_early=stop_early)
+        ended = dict.fromkeys(tried, Outcome.STOPPED)
+        ended |= {
+            model: Outcome.DIVERGED if failure.diverged else Outcome.FAILED
+            for model, failure in failed.items()
+        }
+        result = search.conclude(ended)
+        search.record(result.outcomes, result.picked)
+        tables.append(result.table)
+        if result.picked is not None:
+            picks[search.arm, search.fold] = search.arm.candidates[result.picked]
+        for model, outcome in zip(search.models, result.outcomes, strict=True):
+            if outcome is Outcome.FAILED or result.picked is None:
+                reason = failed[model].reason if model in failed else f"It {outcome}."
+                failures[f"{model.title}, {model.candidate}"] = reason
+    return Searched(searches, picks, tables, failures)
+
+
+def _train(
+    request: Request, plan: Plan, searched: Searched, compute: Compute, format_1: Format1, curves: LiveCurves
+) -> Trained:
+    def watch(model: PlannedModel, history: History) -> None:
+        if model.arm.audited:
+            curves.log(replace(record_model(model), history=history))
+
+    models = plan.models(searched.picks)
+    note_uses(plan, models)
+    format_1.adopt(models)
+    reasons = {
+        model: failure.reason for model, failure in compute.train(plan, models, "Training", watch).items()
+    }
+    failed = [model for model in models if model.evaluation.missing()]
+    interrupted = "It was interrupted. Run the same command again."
+    failures = searched.failures | {model.title: reasons.get(model, interrupted) for model in failed}
+    lines = [f"{title}: {reason}" for title, reason in failures.items()]
+    for line in lines:
+        print(f"Failed: {line}")  # to ray.log; the report leaves the reason out
+    results = finished_results(plan, models)
+    if not any(result.arm.audited for result in results):
+        raise RunError("\n".join([f"No trial finished. {request.out / 'ray.log'} has the details.", *lines]))
+    return Trained(results, failed, failures)
+
+
+def _explain(request: Request, plan: Plan, results: Sequence[Result]) -> Explanation | None:
+    """The first model of each arm in `shortcuts.saliency`, and of each network that reads the primary attribute."""
+    wanted, claim = plan.study.shortcuts, plan.study.primary
+    first = {result.arm.name: result.models[0] for result in reversed(results)}
+    readers = [arm.name for arm in plan.arms if arm.reads == claim.attribute]
+    names = [name for name in (*wanted.saliency, *readers) if name in first]
+    if not (wanted.saliency and names):
+        return None
+    from fairscale_ray.commands.explain import write_explanation  # Captum takes a second to import
+
+    models = {name: Model.load(model_folder(first[name], request.out), best_device()) for name in names}
+    for model in models.values():  # the cohort's rows are recoded already
+        model.card = model.card.model_copy(update={"recoding": Recoding()})
+    rows = keep_stated(plan.table("test", plan.folds[0]))
+    masks = rows["mask"].astype(object).where(rows["mask"].notna(), None)
+    table = rows.assign(file=rows["path"], path=rows["image"], mask_file=masks, group=rows[claim.attribute])
+    return write_explanation(
+        models, table, claim.label, wanted.saliency_images, SINGLE_CASES, request.out, request.terminal
+    )

@@ -1,0 +1,11 @@
+"""The versions that are recorded beside models and results."""
+
+VERSION = "0.1.0"
+MODEL_LIBRARIES = ("torch", "timm", "numpy", "numba")
+STUDY_LIBRARIES = (*MODEL_LIBRARIES, "ray", "mlflow")
+
+
+def versions(libraries: tuple[str, ...]) -> dict[str, str]:
+    from importlib.metadata import version
+
+    return {"fairscale-ray": VERSION} | {name: version(name) for name in libraries}

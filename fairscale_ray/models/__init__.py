@@ -1,0 +1,1 @@
+"""Networks, and a trained model on disk."""

@@ -1,0 +1,1 @@
+"""Backbones by name. Each family has a file, and `registry` chooses among them."""

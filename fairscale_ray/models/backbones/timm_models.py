@@ -1,0 +1,131 @@
+"""timm's networks: how they pool, what size they take, and loading them."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from math import ceil
+from typing import Any
+
+import timm
+import torch
+from huggingface_hub import try_to_load_from_cache
+from timm.layers import to_2tuple
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_module_registration_hook
+
+from fairscale_ray.common.errors import InputError, suggest
+from fairscale_ray.models.backbones import built_in
+from fairscale_ray.models.backbones.base import Backbone, Request
+from fairscale_ray.models.settings import ModelSettings
+from fairscale_ray.models.weights import Misfit, State
+
+
+def settled(settings: ModelSettings, shape: Sequence[int]) -> ModelSettings:
+    if not timm.is_model(settings.name):
+        names = [*built_in.NETWORKS, *timm.list_models()]
+        raise InputError(f"model.name: unknown {settings.name!r}. {suggest(settings.name, names)}")
+    native, patch = _design(settings.name)
+    settings = settings.pooled(native)
+    wanted = settings.input_size or shape
+    size = tuple(step * ceil(side / step) for side, step in zip(wanted, patch, strict=True))
+    return settings.model_copy(update={"input_size": None if size == tuple(shape) else size})
+
+
+def build(request: Request) -> Backbone:
+    module = _create(request, request.pretrained, _cached_weights(request))
+    size = request.settings.input_size
+    if size not in (None, request.shape):
+        module.register_forward_pre_hook(partial(_resize, size))
+    unwrapped = request.fill(module, partial(_load, request))
+    mean, std = (float(torch.tensor(module.pretrained_cfg[key]).mean()) for key in ("mean", "std"))
+    if request.settings.keep_classifier:
+        return Backbone(nn.Sequential(module, nn.ReLU()), module.num_classes, mean, std, unwrapped)
+    return Backbone(module, module.head_hidden_size, mean, std, unwrapped)
+
+
+@cache
+def _design(name: str) -> tuple[str, tuple[int, int]]:
+    """Its own pooling, and its patches' size. Attention pools and their kin have no name but `native`."""
+    try:
+        with torch.device("meta"):  # takes no memory and draws no random numbers
+            module = timm.create_model(name, num_classes=0)
+    except RuntimeError as error:
+        raise InputError(f"model.name: {error} timm.list_pretrained() gives the names and tags.") from None
+    pooling = getattr(module, "global_pool", None)
+    if not isinstance(pooling, str):  # a CNN's pooling layer
+        pooling = "avg"
+    return pooling if pooling in ("avg", "max", "token") else "native", _patch_size(module)
+
+
+def _patch_size(module: nn.Module) -> tuple[int, int]:
+    embeddings: list[Any] = [
+        part for part in module.modules() if "Embed" in type(part).__name__ and hasattr(part, "patch_size")
+    ]
+    if not embeddings or "Overlap" in type(embeddings[0]).__name__:  # padded windows reach every pixel
+        return 1, 1
+    first, *later = embeddings
+    size = first.feat_ratio(as_scalar=False) if hasattr(first, "feat_ratio") else first.patch_size
+    merged = 2 ** sum(part.patch_size == (2, 2) for part in later)  # a pyramid cuts its patches into patches
+    rows, columns = to_2tuple(size)
+    return rows * merged, columns * merged
+
+
+def _cached_weights(request: Request) -> dict[str, Any]:
+    """timm would ask the hub even about weights that it already has."""
+    config = timm.models.get_pretrained_cfg(request.settings.name)
+    if not (request.pretrained and config and config.hf_hub_id):
+        return {}
+    cached = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
+    return {"file": cached, "custom_load": False} if isinstance(cached, str) else {}
+
+
+def _load(request: Request, module: nn.Module, state: State) -> Misfit:
+    """Through timm, which converts other libraries' names, colour stems and position embeddings."""
+    settings = request.settings
+    if _repooled(settings):  # a ViT that pools its patches has its last norm after the pool
+        state = {f"fc_{name}": state[name] for name in ("norm.weight", "norm.bias") if name in state} | state
+    source: dict[str, Any] = {"state_dict": state, "custom_load": False}
+    if not settings.keep_classifier:
+        source["num_classes"] = 1  # any number but ours makes timm leave the file's classifier out
+    with _misfits() as misfits:
+        module.load_state_dict(_create(request, True, source).state_dict())
+    return misfits[-1]  # the outermost module reports last
+
+
+@contextmanager
+def _misfits() -> Iterator[list[Misfit]]:
+    """timm loads a network as it builds it, and only logs what did not fit. This collects that instead."""
+    misfits: list[Misfit] = []
+
+    def watch(parent: nn.Module, *_: object) -> None:
+        parent.register_load_state_dict_post_hook(lambda _, misfit: misfits.append(misfit))
+
+    log = logging.getLogger("timm.models._builder")
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        with register_module_module_registration_hook(watch):
+            yield misfits
+    finally:
+        log.disabled = was_disabled
+
+
+def _create(request: Request, pretrained: bool, source: dict[str, Any]) -> Any:
+    settings = request.settings
+    config = timm.models.get_pretrained_cfg(settings.name)
+    options: dict[str, Any] = {} if settings.keep_classifier else {"num_classes": 0}
+    if _repooled(settings):
+        options["global_pool"] = settings.pooling
+    if config and config.fixed_input_size:
+        options["img_size"] = settings.input_size or request.shape
+    return timm.create_model(
+        settings.name, pretrained, in_chans=int(request.channels), pretrained_cfg_overlay=source, **options
+    )
+
+
+def _repooled(settings: ModelSettings) -> bool:
+    return settings.pooling not in ("native", _design(settings.name)[0])
+
+
+def _resize(size: tuple[int, int], _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return nn.functional.interpolate(inputs[0], size, mode="bilinear")

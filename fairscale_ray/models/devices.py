@@ -1,0 +1,39 @@
+"""Putting a network on a device, and setting that device up for speed. Needs only torch."""
+
+import ctypes
+import platform
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def uses_bf16(precision: str, device: torch.device) -> bool:
+    if precision != "auto":
+        return precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def tune_device(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+    elif platform.libc_ver()[0] == "glibc":
+        # glibc hands large freed blocks back to the kernel, so every step would fault its activations in anew.
+        libc, trim_threshold, mmap_max = ctypes.CDLL(None), -1, -4
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_max, 0)
+
+
+def on_device(network: M, device: torch.device) -> M:
+    """Move to the device in channels-last layout, which convolutions prefer on both CPU and GPU."""
+    volumetric = any(parameter.ndim == 5 for parameter in network.parameters())
+    layout = torch.channels_last_3d if volumetric else torch.channels_last
+    return network.to(device, memory_format=layout)  # type: ignore[call-overload]

@@ -1,0 +1,63 @@
+"""A backbone, optional hidden layers and a linear head. Needs only torch."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+class Network(nn.Module):
+    def __init__(
+        self,
+        backbone: nn.Module,
+        width: int,
+        outputs: int,
+        hidden: Sequence[int] = (),
+        dropout: float = 0.0,
+        penalties: tuple[float, float, float] = (0.0, 0.0, 0.0),
+        frozen: bool = False,
+    ) -> None:
+        """`penalties` are L1 and L2 on the hidden layers' weights, and L2 on their outputs."""
+        super().__init__()
+        self.backbone, self.frozen, self.penalties = backbone.requires_grad_(not frozen), frozen, penalties
+        widths = [width, *hidden]
+        self.hidden = nn.ModuleList(map(nn.Linear, widths, hidden))
+        self.dropout, self.head = nn.Dropout(dropout), nn.Linear(widths[-1], outputs)
+
+    def train(self, mode: bool = True) -> "Network":
+        super().train(mode)
+        self.backbone.train(mode and not self.frozen)
+        return self
+
+    @property
+    def depends_on_workers(self) -> bool:
+        """Batch norm sees one worker's rows, and each worker draws its own dropout."""
+        layers = [] if self.frozen else list(self.backbone.modules())
+        layers += [self.dropout] if self.hidden else []
+        normalises = any(
+            isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d) for layer in layers
+        )
+        rates = (getattr(layer, name, 0) for layer in layers for name in ("p", "drop_prob", "drop_rate"))
+        return normalises or any(isinstance(rate, float) and rate > 0 for rate in rates)
+
+    def embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """What the head sees, and the hidden layers' penalty."""
+        features = self.backbone(images)
+        (l1, l2, activity), penalty = self.penalties, features.new_zeros((), dtype=torch.float32)
+        for layer in self.hidden:
+            features = layer(features).relu()
+            if self.training and any(self.penalties):
+                weight = layer.get_parameter("weight")
+                penalty = penalty + l1 * weight.abs().sum() + l2 * weight.square().sum()
+                penalty = penalty + activity * features.float().square().sum(1).mean()
+            features = self.dropout(features)
+        return features.float(), penalty
+
+    def classify(self, features: Tensor) -> Tensor:
+        # In bf16 a logit has 8 bits, which would tie scores and blur thresholds.
+        with torch.autocast(features.device.type, enabled=False):
+            return self.head(features)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        features, penalty = self.embed(images)
+        return self.classify(features), penalty

@@ -1,0 +1,1 @@
+"""From a study to its trials and their keys, and choosing among them."""

@@ -1,0 +1,142 @@
+"""A study's `methods:` as checked, concrete candidates."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from fairscale_ray.common.errors import InputError, suggest
+from fairscale_ray.common.storage import Location
+from fairscale_ray.imaging.settings import Preprocessing
+from fairscale_ray.methods.conflicts import refuse_conflicts
+from fairscale_ray.methods.recipe import MethodSpec, load_plugin, make_spec, method_names
+from fairscale_ray.models.backbones.registry import settled
+from fairscale_ray.models.settings import ModelSettings
+from fairscale_ray.study.loading import Study, with_value
+from fairscale_ray.study.sections import UNTRAINED, ArmSettings, Range
+from fairscale_ray.training.loop import distortions_of
+from fairscale_ray.training.settings import PLACEMENT, TrainSettings
+from fairscale_ray.training.trial import attributes_of
+
+MOST_CANDIDATES = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    methods: tuple[MethodSpec, ...]
+    model: ModelSettings  # settled
+    train: TrainSettings
+    preprocessing: Preprocessing
+    choice: dict[str, Any]  # its point in the search space
+
+    @property
+    def needed_attributes(self) -> list[str]:
+        """Those whose group its model must be told for each patient."""
+        return attributes_of(
+            spec for spec in self.methods if spec.kind.routes or spec.kind.overrides("group_rule")
+        )
+
+    def __str__(self) -> str:
+        """For the report, which holds no path."""
+        values = {
+            key: f"{value:.3g}" if isinstance(value, float) else value for key, value in self.choice.items()
+        }
+        if values.get("model.weights"):
+            values["model.weights"] = Location.of(values["model.weights"]).name
+        return ", ".join(f"{key}={value}" for key, value in values.items())
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    name: str
+    candidates: tuple[Candidate, ...]  # one, unless the arm is searched
+    stop_early: bool = False
+    reads: str | None = None  # an attribute to predict instead of the labels
+    audited: bool = True
+
+    @property
+    def is_searched(self) -> bool:
+        return len(self.candidates) > 1
+
+
+def study_arms(study: Study) -> list[Arm]:
+    """The study's methods, then the trials that its shortcut analyses need."""
+    plugins = _plugins(study.plugins)
+
+    def arm(settings: ArmSettings, **role: Any) -> Arm:
+        try:
+            candidates = tuple(_candidate(study, settings, choice, plugins) for choice in _choices(settings))
+        except ValueError as error:
+            raise InputError(f"methods: {settings.title}: {error}") from None
+        return Arm(role.pop("name", settings.title), candidates, settings.stop_early, **role)
+
+    arms = [arm(settings) for settings in study.methods]
+    if study.shortcuts.probe:
+        untrained = ArmSettings(method="baseline", settings={"train.epochs": 0})
+        arms.append(arm(untrained, name=UNTRAINED, audited=False))
+    for attribute in study.shortcuts.networks:
+        for method in ("baseline", "augment"):
+            name = re.sub(r"\W", "_", attribute) + "-network" + ("+augment" if method == "augment" else "")
+            arms.append(arm(ArmSettings(method=method), name=name, reads=attribute, audited=False))
+    return arms
+
+
+def _plugins(files: Sequence[str]) -> dict[str, str]:
+    sources: dict[str, str] = {}
+    for file in files:
+        try:
+            source = Location.of(file).read_bytes().decode("utf-8-sig")
+            sources |= dict.fromkeys(load_plugin(source), source)
+        except Exception as error:
+            raise InputError(f"plugins: cannot load {file}: {type(error).__name__}: {error}") from None
+    return sources
+
+
+def _choices(arm: ArmSettings) -> list[dict[str, Any]]:
+    """Drawn with a fixed seed, so that a rerun finds the same candidates finished."""
+    if not arm.search:
+        return [{}]
+    from ray import tune
+    from ray.tune.search.variant_generator import generate_variants
+
+    space = {
+        key: (tune.loguniform if values.log else tune.uniform)(values.low, values.high)
+        if isinstance(values, Range)
+        else tune.grid_search(values)
+        for key, values in arm.search.items()
+    }
+    grids = [values for values in arm.search.values() if isinstance(values, list)]
+    samples = arm.samples if len(grids) < len(space) else 1
+    if samples * prod(map(len, grids)) > MOST_CANDIDATES:
+        raise InputError(f"the search has more than {MOST_CANDIDATES:,} candidates. Use ranges and `samples`")
+    random = np.random.default_rng(0)
+    return [choice for _ in range(samples) for _, choice in generate_variants(space, random_state=random)]
+
+
+def _candidate(study: Study, arm: ArmSettings, choice: dict[str, Any], plugins: dict[str, str]) -> Candidate:
+    names = method_names(arm.method)
+    tree: dict[str, Any] = {"model": study.model.model_dump(), "train": study.train.model_dump()}
+    tree |= {name: {} for name in names}
+    for key, value in (arm.settings | choice).items():
+        owner, *rest = key.split(".")
+        if owner not in tree or not rest:
+            raise InputError(f"{key!r} must be a dotted key into this arm. {suggest(owner, tree)}")
+        if owner == "train" and rest[0] in PLACEMENT:
+            raise InputError(f"{key} applies to the whole study. Set it under `train:`")
+        tree = with_value(tree, [owner, *rest], value)
+    attributes, labels = list(study.attributes), study.data.labels
+    specs = tuple(
+        make_spec(name, tree[name], attributes, labels, study.primary, plugins.get(name)) for name in names
+    )
+    if study.data.volumetric and (flat := [spec.name for spec in specs if spec.kind.pictures_only]):
+        raise InputError(f"{flat[0]} is for X-rays. Volumes are always masked and cropped to the brain")
+    methods, preprocessing = {spec.name: spec.build() for spec in specs}, study.data.preprocessing
+    for method in methods.values():
+        preprocessing = method.preprocess(preprocessing)
+    distortions_of(list(methods.values()))
+    refuse_conflicts(methods)
+    model = settled(ModelSettings.parse(tree["model"]), preprocessing.shape)
+    return Candidate(specs, model, TrainSettings.parse(tree["train"]), preprocessing, choice)

@@ -1,0 +1,47 @@
+"""The weights that a backbone starts from, fetched once and kept where every worker can read them."""
+
+import hashlib
+
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.storage import Location, fingerprint
+from fairscale_ray.common.wholeness import is_whole
+from fairscale_ray.imaging.settings import Preprocessing
+from fairscale_ray.models.backbones.registry import build_backbone, family_of
+from fairscale_ray.models.model import pack_weights
+from fairscale_ray.models.settings import ModelSettings
+from fairscale_ray.training.trial import InitialWeights
+
+
+def find_initial_weights(
+    model: ModelSettings, preprocessing: Preprocessing, work: Location
+) -> InitialWeights | None:
+    """None for a random start."""
+    if model.weights:
+        file = Location.of(model.weights)
+        if not (file.is_local and file.info().is_file):
+            raise InputError(f"model.weights: there is no local file {file}.")
+        source = hashlib.sha256(file.read_bytes()).hexdigest()
+    elif model.pretrained and family_of(model, preprocessing.shape).has_pretrained_weights:
+        source = "pretrained"
+    else:
+        return None
+    design = model.model_dump(include={"name", "pooling", "input_size", "keep_classifier"})
+    name = fingerprint(design, preprocessing.shape, preprocessing.channels, source)
+    return InitialWeights(work / "backbones" / f"{name}.safetensors", source)
+
+
+def fetch_initial_weights(model: ModelSettings, preprocessing: Preprocessing, work: Location) -> None:
+    """Refuses a file that does not fit, or weights that cannot be had."""
+    weights = find_initial_weights(model, preprocessing, work)
+    if weights is None or is_whole(weights.file):
+        return
+    try:
+        backbone = build_backbone(model, preprocessing.shape, preprocessing.channels, initialise=True)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"Cannot build {model.name} with its weights: {error!s:.300}\n"
+            "Give a file that fits it as model.weights, or set model.pretrained to false."
+        ) from None
+    weights.file.write_bytes(pack_weights(backbone.module))

@@ -1,0 +1,107 @@
+"""The search among an arm's candidates, and its record. Each fold has its own, on its own validation patients."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+import pandas as pd
+
+from fairscale_ray.common.storage import Location, fingerprint
+from fairscale_ray.common.wholeness import is_whole, whole_json
+from fairscale_ray.planning.arms import Arm
+from fairscale_ray.planning.plan import Fold, Plan, PlannedModel
+from fairscale_ray.planning.selection import validation_table
+
+
+class Outcome(StrEnum):
+    FINISHED = "finished"
+    STOPPED = "stopped early"
+    DIVERGED = "diverged"
+    FAILED = "failed"  # or never tried; the next run tries it
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    outcomes: list[Outcome]
+    picked: int | None
+    table: pd.DataFrame
+    """A row per candidate: its outcome and, if it finished, its validation figures."""
+
+
+@dataclass(frozen=True)
+class Search:
+    plan: Plan
+    arm: Arm
+    fold: Fold
+
+    @cached_property
+    def models(self) -> list[PlannedModel]:
+        """Each candidate with the first seed."""
+        seed = self.plan.study.seeds[0]
+        return [self.plan.model(self.arm, candidate, seed, self.fold) for candidate in self.arm.candidates]
+
+    @property
+    def title(self) -> str:
+        return self.arm.name if self.fold is None else f"{self.arm.name}, fold {self.fold}"
+
+    @property
+    def record_file(self) -> Location:
+        keys = [model.evaluation.key.digest for model in self.models]
+        return self.plan.work / "searches" / f"{fingerprint(keys, self.arm.stop_early)}.json"
+
+    def unfinished(self) -> list[PlannedModel]:
+        """The candidates to train: all without validation scores, but for those recorded as stopped or diverged."""
+        outcomes = self._recorded_outcomes()
+        return [
+            model
+            for model, outcome in zip(self.models, outcomes, strict=True)
+            if outcome in (Outcome.FINISHED, Outcome.FAILED) and not _is_validated(model)
+        ]
+
+    def conclude(self, ended: Mapping[PlannedModel, Outcome]) -> SearchResult:
+        """Given how the candidates that were just trained ended. Writes nothing."""
+        outcomes = [
+            Outcome.FINISHED
+            if _is_validated(model) and recorded != Outcome.STOPPED
+            else ended.get(model, recorded)
+            for model, recorded in zip(self.models, self._recorded_outcomes(), strict=True)
+        ]
+        table = pd.DataFrame({"method": self.title, "candidate": list(map(str, self.arm.candidates))})
+        finalists = [index for index, outcome in enumerate(outcomes) if outcome == Outcome.FINISHED]
+        picked = None
+        if finalists:
+            figures = validation_table({str(index): [self.models[index]] for index in finalists}, self.plan)
+            table = table.join(figures.drop(columns="name").set_axis(finalists))
+            picked = self._recorded_pick(finalists)
+            picked = finalists[figures["picked"].argmax()] if picked is None else picked
+        table = table.assign(picked=table.index == picked, outcome=list(map(str, outcomes)))
+        return SearchResult(outcomes, picked, table)
+
+    def record(self, outcomes: list[Outcome], picked: int | None) -> None:
+        self.record_file.write_json({"outcomes": outcomes, "rule": self._rule, "picked": picked})
+
+    @property
+    def _rule(self) -> str:
+        """All that the pick rests on, besides the scores."""
+        study = self.plan.study
+        groups = self.models[0].trial.validation.hashes([study.primary.attribute])
+        return fingerprint(study.select.stated(), study.primary, groups)
+
+    def _recorded_outcomes(self) -> list[Outcome]:
+        record = whole_json(self.record_file)
+        return list(map(Outcome, record["outcomes"])) if record else [Outcome.FAILED] * len(self.models)
+
+    def _recorded_pick(self, finalists: list[int]) -> int | None:
+        """It stands while the same candidates have finished and the rule is the same."""
+        record = whole_json(self.record_file)
+        finished = [index for index, each in enumerate(self._recorded_outcomes()) if each == Outcome.FINISHED]
+        return record["picked"] if record and record["rule"] == self._rule and finished == finalists else None
+
+
+def searches_of(plan: Plan) -> list[Search]:
+    return [Search(plan, arm, fold) for arm in plan.arms if arm.is_searched for fold in plan.folds]
+
+
+def _is_validated(model: PlannedModel) -> bool:
+    return model.evaluation.has_model() and is_whole(model.evaluation.scores_file("validation"))

@@ -1,0 +1,91 @@
+"""The report's section on the selected arm and on searches."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from fairscale_ray.auditing.metrics import GAP
+from fairscale_ray.auditing.result import Audit
+from fairscale_ray.report.section import Block, Callout, Section, Table
+from fairscale_ray.report.summaries import change_cell, pivot, where
+from fairscale_ray.study.schema import Study
+
+RULES = {
+    "auroc": "the highest AUROC",
+    "worst-group-auroc": "the highest AUROC in the worst group",
+    "smallest-gap": "the smallest primary gap among those not shown to lie more than {budget:g} below "
+    "the best within-group AUROC",
+}
+COSTS = ("auroc", "tpr", "fpr", "ece")
+HEADINGS = {
+    "name": "method",
+    "auroc": "AUROC",
+    "within-group-auroc": "within-group AUROC",
+    "worst-group-auroc": "worst-group AUROC",
+}
+
+
+def selection_section(
+    study: Study,
+    selection: pd.DataFrame,
+    searches: Sequence[pd.DataFrame],
+    audit: Audit,
+) -> Section:
+    blocks: list[Block] = []
+    if selection["name"].nunique() > 1:
+        blocks += _picks(study, selection)
+        caption = (
+            "Validation, mean over seeds. Noise is the 95% margin on the shortfall in within-group AUROC."
+        )
+        blocks.append(Table(_shown(selection), caption))
+        # Where folds disagree, each pick's test rows elsewhere include patients who picked it.
+        if len(picked := selection["name"][selection["picked"]].unique()) == 1:
+            blocks += _costs(picked[0], study.primary.label, audit)
+    for table in searches:
+        caption = (
+            f"The search took {_reason(study, table)}." if table["picked"].any() else "No candidate finished."
+        )
+        blocks.append(Table(_shown(table), caption, keys=1))
+    if needing := ", ".join(selection["name"][selection["needs the attribute"]].unique()):
+        warning = (
+            f"{needing}: each patient's group must be known to predict. Selection prefers any other method."
+        )
+        blocks.append(Callout("Needs the attribute", warning, "unsure"))
+    return Section("Which method to choose", blocks)
+
+
+def _shown(table: pd.DataFrame) -> pd.DataFrame:
+    return table.drop(columns="rule", errors="ignore").rename(columns=HEADINGS)
+
+
+def _reason(study: Study, table: pd.DataFrame) -> str:
+    rule = table["rule"][table["picked"]].item()
+    if pd.isna(rule):
+        return "the first place in the list, since too few patients allow no comparison"
+    reason = RULES[rule].format(budget=study.select.budget)
+    return reason if rule == study.select.rule else f"{reason}, since the groups are too small to compare"
+
+
+def _picks(study: Study, selection: pd.DataFrame) -> list[Callout]:
+    def sentence(table: pd.DataFrame) -> str:
+        return f"{table['name'][table['picked']].item()} has {_reason(study, table)}."
+
+    if "fold" not in selection:
+        return [Callout("Selected", f"On validation patients, {sentence(selection)} No test row had a say.")]
+    return [
+        Callout(
+            f"Selected in fold {fold}",
+            f"On this fold's validation patients, {sentence(table)} No row that this fold tests had a say.",
+        )
+        for fold, table in selection.groupby("fold")
+    ]
+
+
+def _costs(picked: str, label: str, audit: Audit) -> list[Table]:
+    costs = where(audit.shared.comparisons, method=picked, label=label, attribute=audit.population.attributes)
+    wide = pivot(costs[costs["group"] != GAP], ["attribute", "group"], COSTS, change_cell)
+    return [
+        Table(
+            wide, f"What {picked} changes against {audit.settings.reference}: {label}, test patients.", keys=2
+        )
+    ]

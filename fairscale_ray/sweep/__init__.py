@@ -1,1 +1,0 @@
-"""Planning a study's trials and running them with Ray Tune and Ray Train."""

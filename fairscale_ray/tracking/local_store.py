@@ -1,0 +1,50 @@
+"""MLflow's SQLite store inside an output folder."""
+
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import quote
+
+from fairscale_ray.common.storage import Location
+
+DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
+
+
+def database_uri(file: Path) -> str:
+    return f"sqlite:///{quote(str(file))}"
+
+
+def open_store(folder: Path) -> str:
+    """The URI of the folder's store, which is created or brought up to date with where the folder now is."""
+    database = folder / DATABASE
+    if database.exists() and database.stat().st_size:
+        _follow_folder(database)
+    else:
+        _create(database)
+    return database_uri(database)
+
+
+def _create(database: Path) -> None:
+    """Elsewhere first: a store whose creation is interrupted is left half-migrated, and never opens again."""
+    from mlflow import MlflowClient
+
+    with tempfile.TemporaryDirectory() as scratch:
+        MlflowClient(database_uri(Path(scratch, DATABASE)))
+        Location.of(database).write_bytes(Path(scratch, DATABASE).read_bytes())
+
+
+def _follow_folder(database: Path) -> None:
+    """MLflow stores absolute paths to artifacts and has no call to change them. After a move or copy they are wrong."""
+    here = database.with_name(ARTIFACTS).as_uri()
+    with closing(sqlite3.connect(database)) as connection, connection:
+        query = "SELECT experiment_id, artifact_location FROM experiments WHERE artifact_location LIKE ?"
+        for experiment, there in connection.execute(query, [f"%/{ARTIFACTS}"]).fetchall():
+            if there != here:
+                connection.execute(
+                    "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", [here, experiment]
+                )
+                connection.execute(
+                    "UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts' WHERE experiment_id = ?",
+                    [here, experiment],
+                )

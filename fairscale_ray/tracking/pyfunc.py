@@ -1,0 +1,21 @@
+"""A saved model in MLflow's pyfunc flavour."""
+
+from pathlib import Path
+
+from fairscale_ray.common.storage import Location
+from fairscale_ray.common.versions import VERSION
+from fairscale_ray.models.card import CARD, WEIGHTS
+
+LOADER = "fairscale_ray.inference.pyfunc"
+
+
+def save_pyfunc(model: Location, scratch: Path) -> Path:
+    from mlflow import pyfunc
+
+    saved = scratch / "saved"
+    for name in (CARD, WEIGHTS):
+        Location.of(saved / name).write_bytes((model / name).read_bytes())
+    versions = (model / CARD).read_json()["provenance"]["versions"] | {"fairscale-ray": VERSION}
+    pins = [f"{name}=={version.split('+')[0]}" for name, version in versions.items()]
+    pyfunc.save_model(scratch / "model", loader_module=LOADER, data_path=str(saved), pip_requirements=pins)
+    return scratch / "model"

@@ -1,0 +1,34 @@
+"""A pass over images in shards: every row exactly once, on any number of workers."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairscale_ray.feed.order import gather
+from fairscale_ray.feed.shards import Shards
+from fairscale_ray.inference.scoring import scoring_batch
+from fairscale_ray.training.process_group import ProcessGroup
+
+
+def over_slots(
+    group: ProcessGroup,
+    shards: Shards,
+    slots: np.ndarray,
+    compute: Callable[[np.ndarray, np.ndarray], Sequence[Tensor]],
+) -> list[Tensor]:
+    """Each of `compute`'s results for all the slots, in their order, on the CPU of every worker.
+
+    `compute` gets a batch of pixels and their positions in `slots`.
+    """
+    order = np.argsort(slots, kind="stable")  # so that a stream holds one shard at a time
+    mine = np.array_split(order, group.size)[group.rank]
+    size = scoring_batch(shards.shape, group.device)
+    batches = [
+        compute(pixels, mine[step * size : (step + 1) * size])
+        for step, pixels in enumerate(gather(shards, slots[mine], size))
+    ]
+    own = [torch.cat(results).cpu() for results in zip(*batches, strict=True)]
+    by_worker = [results for results in group.gather(own) if results]  # a worker may have had no row
+    return [torch.cat(results)[np.argsort(order)] for results in zip(*by_worker, strict=True)]

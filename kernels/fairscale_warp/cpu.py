@@ -1,0 +1,114 @@
+"""The warp on a CPU core.
+
+Each row is three loops (coordinates, gather, blend) so that the first and last vectorise, and each
+2 × 2 neighbourhood is packed into one word so that the gather is a single load.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+from fairscale_warp import geometry
+from fairscale_warp.geometry import LENS, PER_AXIS
+
+_compile: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
+_inline: Any = numba.njit(inline="always")
+magnification, source, blend = map(_compile, (geometry.magnification, geometry.source, geometry.blend))
+f32, u32 = np.float32, np.uint32
+
+
+@_compile
+def _pack(picture: np.ndarray, lines: np.ndarray, packed: np.ndarray) -> None:
+    """packed[y + 1, x + 1] gets the pixels (y, x), (y, x + 1), (y + 1, x) and (y + 1, x + 1)."""
+    height, width = picture.shape
+    for y in range(height):
+        line, pixels = lines[y + 1, 1:], picture[y]
+        for x in range(width):
+            line[x] = pixels[x]
+    for y in range(height + 1):
+        top, bottom, words = lines[y], lines[y + 1], packed[y]
+        top_right, bottom_right = top[1:], bottom[1:]
+        for x in range(width + 1):
+            words[x] = top[x] | u32(top_right[x]) << 8 | u32(bottom[x]) << 16 | u32(bottom_right[x]) << 24
+
+
+@_inline
+def _axis(c: np.ndarray, axis: int) -> tuple:
+    at = axis * PER_AXIS
+    return c[at], c[at + 1], c[at + 2], c[at + 3], c[at + 4]
+
+
+@_inline
+def _cell(position: float, length: float) -> tuple:
+    """The packed cell that holds a position, and how far into it the position lies."""
+    padded = min(max(position + f32(1), f32(0)), length + f32(1))
+    cell = np.floor(padded)
+    return u32(np.int32(cell)), padded - cell
+
+
+@_inline
+def _bilinear(word: int, down: float, right: float) -> float:
+    top = blend(f32(np.int32(word & 255)), f32(np.int32(word >> 8 & 255)), right)
+    bottom = blend(f32(np.int32(word >> 16 & 255)), f32(np.int32(word >> 24)), right)
+    return blend(top, bottom, down)
+
+
+@_compile
+def _warp(volumes: np.ndarray, coefficients: np.ndarray, gain: float, bias: float, out: np.ndarray) -> None:
+    _, depth, height, width = volumes.shape
+    solid = int(depth > 1)
+    lines = np.zeros((height + 2, width + 2), np.uint8)
+    packed = np.zeros((depth + 3 * solid, height + 2, width + 2), u32)
+    words, line, plane = packed.reshape(-1), u32(width + 2), u32((height + 2) * (width + 2))
+    columns = np.arange(width).astype(f32)
+    cells, near, far = np.empty(width, u32), np.empty(width, u32), np.empty(width, u32)
+    zooms, deep = np.empty(width, f32), np.empty(width, f32)
+    down, right = np.empty(width, f32), np.empty(width, f32)
+    for image in range(len(volumes)):
+        for k in range(depth):
+            _pack(volumes[image, k], lines, packed[k + solid])
+        c = coefficients[image]
+        along_z, along_y, along_x = _axis(c, 0), _axis(c, 1), _axis(c, 2)
+        cz, cy, cx, kz, ky, kx = c[LENS], c[LENS + 1], c[LENS + 2], c[LENS + 3], c[LENS + 4], c[LENS + 5]
+        curved = kz != 0 or ky != 0 or kx != 0
+        zooms[:] = 1
+        for k in range(depth):
+            for j in range(height):
+                z, y, row = f32(k), f32(j), out[image, k, j]
+                if curved:
+                    for i in range(width):
+                        zooms[i] = magnification(z - cz, y - cy, columns[i] - cx, kz, ky, kx)
+                for i in range(width):
+                    cell_y, down[i] = _cell(source(z, y, columns[i], *along_y, zooms[i]), f32(height))
+                    cell_x, right[i] = _cell(source(z, y, columns[i], *along_x, zooms[i]), f32(width))
+                    cells[i] = cell_y * line + cell_x
+                if not solid:
+                    for i in range(width):
+                        near[i] = words[cells[i]]
+                    for i in range(width):
+                        row[i] = _bilinear(near[i], down[i], right[i]) * gain + bias
+                    continue
+                for i in range(width):
+                    cell_z, deep[i] = _cell(source(z, y, columns[i], *along_z, zooms[i]), f32(depth))
+                    cells[i] += cell_z * plane
+                for i in range(width):
+                    near[i], far[i] = words[cells[i]], words[cells[i] + plane]
+                for i in range(width):
+                    front, back = _bilinear(near[i], down[i], right[i]), _bilinear(far[i], down[i], right[i])
+                    row[i] = blend(front, back, deep[i]) * gain + bias
+
+
+def _read_only(array: np.ndarray, dtype: type) -> np.ndarray:
+    """Numba compiles once per combination of writable and read-only arguments; this makes it one."""
+    view: np.ndarray = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def warp_volumes(volumes: np.ndarray, coefficients: np.ndarray, gain: float, bias: float) -> np.ndarray:
+    if not np.isfinite(coefficients).all():
+        raise ValueError("warp coefficients must be finite")
+    out = np.empty(volumes.shape, f32)
+    _warp(_read_only(volumes, np.uint8), _read_only(coefficients, f32), f32(gain), f32(bias), out)
+    return out

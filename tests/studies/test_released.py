@@ -1,0 +1,92 @@
+"""A finished study that 0.1.0 (commit 5c52d44) wrote, with a plugin, a search, probes and thresholds by group."""
+
+import shutil
+import tarfile
+from pathlib import Path
+
+import driving
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairscale_ray
+from fairscale_ray import InputError
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_here")]
+
+
+def unpack(folder):
+    with tarfile.open(Path(__file__).parents[1] / "released" / "0.1.0.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "released-study" / "study.yaml", folder / "released-study" / "out"
+
+
+def weights(out):
+    return {file.read_bytes() for file in out.glob("work/trials/**/weights.safetensors")}
+
+
+def run_ids(out):
+    return {run.info.run_name: run.info.run_id for run in driving.tracked_runs(out)[1]}
+
+
+def test_it_opens_whole_and_trains_nothing(tmp_path, capfd):
+    (file, out), (_, before) = unpack(tmp_path / "now"), unpack(tmp_path / "then")
+    assert not fairscale_ray.run(file, out, dry_run=True).refusals
+    for _ in range(2):
+        result = fairscale_ray.run(file, out)
+        printed = capfd.readouterr().err
+        assert not result.failures and "Training" not in printed and "Searching" not in printed
+        assert weights(out) == weights(before) and run_ids(out) == run_ids(before)
+        found, expected = driving.predictions(out), driving.predictions(before)
+        assert found.keys() == expected.keys()
+        for name, table in expected.items():
+            pd.testing.assert_frame_equal(found[name], table, check_exact=True)
+    assert "Preparing" not in printed and len(list(out.glob("work/trials/*"))) == 5
+    assert not list(out.glob("work/shards/*.parquet"))
+    splits = pd.read_csv(out / "splits.csv", index_col="patient")["split"]
+    assert splits[splits != "train"].to_dict() == table.groupby("patient")["split"].first().to_dict()
+    for name, columns in (
+        ("probes", ["method", "group", "estimate"]),
+        ("searches", ["candidate", "auroc", "picked"]),
+    ):
+        pd.testing.assert_frame_equal(*(pd.read_csv(each / f"{name}.csv")[columns] for each in (out, before)))
+    driving.assert_tracked_once(out, trials=4, epochs=2)
+    client, runs = driving.tracked_runs(out)
+    assert all(client.list_artifacts(run.info.run_id) for run in runs if run.data.tags["level"] != "method")
+
+
+def test_its_models_score_as_before_from_their_folder_and_from_mlflow(tmp_path):
+    import mlflow.pyfunc
+
+    file, out = unpack(tmp_path)
+    manifest, expected = next(out.rglob("manifest.csv")), pd.read_csv(file.with_name("predicted.csv"))
+    found = fairscale_ray.predict(out / "models/dfr+group-threshold/seed-0", manifest, decisions=True)
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-4)
+    logged = out / "mlflow-artifacts" / run_ids(out)["dfr+group-threshold seed 0"] / "artifacts" / "model"
+    paths = pd.DataFrame({"path": [str(manifest.parent / path) for path in expected["path"]]})
+    np.testing.assert_allclose(
+        mlflow.pyfunc.load_model(logged).predict(paths)["Nodule"], expected["Nodule"], atol=1e-4
+    )
+
+
+def test_its_arms_can_be_taken_over_one_by_one_and_a_change_is_still_refused(tmp_path, capfd):
+    file, out = unpack(tmp_path)
+    before = driving.predictions(out)["dfr+group-threshold/seed-0.parquet"]
+    for change, named in (
+        ("train.epochs=3", r"train.epochs \(2 → 3\)"),
+        ("train.workers=2", "train.workers"),
+    ):
+        with pytest.raises(InputError, match=named):
+            fairscale_ray.run(file, out, overrides=[change])
+    for methods in (["baseline"], ["dfr+group-threshold"]):
+        fairscale_ray.run(file, out, overrides={"methods": methods})
+    assert "Training" not in capfd.readouterr().err
+    pd.testing.assert_frame_equal(driving.predictions(out)["dfr+group-threshold/seed-0.parquet"], before)
+
+
+def test_other_pixels_are_never_taken_for_its_own(tmp_path):
+    file, out = unpack(tmp_path)
+    root = shutil.copytree(next(out.rglob("manifest.csv")).parent, tmp_path / "data")
+    shutil.copy(root / "images/P1_0.png", root / "images/P0_0.png")
+    with pytest.raises(InputError, match="the images, labels or splits"):
+        fairscale_ray.run(file, out, root, ["data.format=table"])
