@@ -13,6 +13,7 @@ from fairscale_ray.cohort.manifest import AGE_YEARS, ALL, NOT_STATED, SPLITS, TH
 from fairscale_ray.common.groups import group_order
 from fairscale_ray.common.small_cells import FEWEST_PATIENTS, enough
 
+CLASSES = ["positive_patients", "negative_patients"]
 TYPICAL_RATE = 0.8  # the true-positive rate assumed when forecasting an interval
 
 
@@ -29,7 +30,7 @@ def prevalence(cohort: Cohort, split: np.ndarray) -> pd.DataFrame:
         counts = (known.images, positive.images, known.patients, positive.patients, negative.patients)
         records += [(name, label, attribute, *each) for each in zip(groups, *counts, strict=True)]
     columns = ["split", "label", "attribute", "group", "images", "positives", "patients"]
-    table = pd.DataFrame(records, columns=[*columns, "positive_patients", "negative_patients"])
+    table = pd.DataFrame(records, columns=[*columns, *CLASSES])
     return table.assign(prevalence=table["positives"] / table["images"])
 
 
@@ -80,7 +81,7 @@ def small_groups(counts: pd.DataFrame, margin: float | None = None) -> pd.DataFr
     ]
     records = []
     for (label, attribute), groups in tested.groupby(["label", "attribute"], sort=False):
-        fewest = groups[["positive_patients", "negative_patients"]].min(axis=1)
+        fewest = groups[CLASSES].min(axis=1)
         uncovered = groups["patients"][~enough(fewest)].sum() / groups["patients"].sum()
         for index, row in groups.iterrows():
             sizes = np.array([fewest[index], fewest.drop(index).max()], float).clip(1)
@@ -94,18 +95,8 @@ def small_groups(counts: pd.DataFrame, margin: float | None = None) -> pd.DataFr
                 problem = f"even a fair model is unlikely to pass a margin of {margin:g}"
             else:
                 continue
-            sizes_found = row[["positive_patients", "negative_patients"]]
-            records.append((label, attribute, row["group"], *sizes_found, half_width, problem))
-    columns = [
-        "label",
-        "attribute",
-        "group",
-        "positive_patients",
-        "negative_patients",
-        "half_width",
-        "problem",
-    ]
-    return pd.DataFrame(records, columns=columns)
+            records.append((label, attribute, row["group"], *row[CLASSES], half_width, problem))
+    return pd.DataFrame(records, columns=["label", "attribute", "group", *CLASSES, "half_width", "problem"])
 
 
 def _first(values: np.ndarray) -> float:

@@ -69,11 +69,12 @@ def describe_gaps(each: Estimates, names: list[str]) -> Columns:
         "median_distance": np.where(count > 1, np.nansum(np.abs(value - median), -1), np.nan),
         "mean_pairwise": pairwise,
     }
-    for rank, sign in (("worst", 1), ("best", -1)):
-        # Reversed for the best, so that equal groups are not named as both.
-        which = np.nan_to_num(sign * merit, nan=np.inf)[..., ::sign].argmin(-1)
-        columns[f"{rank}_group"] = np.where(count > 1, np.array(names, object)[::sign][which], None)
-        columns[rank] = np.take_along_axis(value[..., ::sign], which[..., None], -1)[..., 0]
+    first_worst = np.nan_to_num(merit, nan=np.inf).argmin(-1)
+    # The last, so that equal groups are not named as both.
+    last_best = len(names) - 1 - np.nan_to_num(merit, nan=-np.inf)[..., ::-1].argmax(-1)
+    for rank, which in (("worst", first_worst), ("best", last_best)):
+        columns[f"{rank}_group"] = np.where(count > 1, np.array(names, object)[which], None)
+        columns[rank] = np.take_along_axis(value, which[..., None], -1)[..., 0]
     columns["note"] = _notes(each, names)
     return columns
 

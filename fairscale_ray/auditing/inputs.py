@@ -25,9 +25,8 @@ from fairscale_ray.common.tables import (
     settle_uncertain,
 )
 
-Reader = tuple[
-    list[str], Callable[[pd.DataFrame], pd.Series]
-]  # the columns that it needs, and how it reads them
+# The columns that it needs, and how it reads them.
+Reader = tuple[list[str], Callable[[pd.DataFrame], pd.Series]]
 _SPLIT = "split of each row"
 _UNCERTAIN = {
     "negative": "counted as negative",

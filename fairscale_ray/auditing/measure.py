@@ -98,7 +98,7 @@ class _Column:
     order: np.ndarray
     """The labelled rows, by falling score."""
     bases: dict[str, np.ndarray]
-    lacks: dict[str, str]
+    lacks: dict[str | None, str]
 
     @classmethod
     def of(cls, truth: np.ndarray, score: np.ndarray, threshold: np.ndarray) -> "_Column":
@@ -110,7 +110,7 @@ class _Column:
         bases = {"positive": positive, "negative": truth == 0, "called": called}
         bases |= {"scored": scored, "labelled": labelled}
         bases |= {"scored positive": scored & positive, "scored negative": scored & ~positive}
-        lacks = {}
+        lacks: dict[str | None, str] = {}
         if np.isnan(threshold[labelled]).any():
             lacks["threshold"] = NO_THRESHOLD
         if not are_probabilities(score):
@@ -175,10 +175,8 @@ def _ratios(sums: np.ndarray, matched: np.ndarray) -> tuple[dict[str, np.ndarray
     A row with no score counts as the wrong call. Ranking and calibration describe the rows that have one.
     """
     true, false = sums[bootstrap.TRUE_POSITIVE], sums[bootstrap.FALSE_POSITIVE]
-    unscored_positives, unscored_negatives = (
-        sums[bootstrap.UNSCORED_POSITIVE],
-        sums[bootstrap.UNSCORED_NEGATIVE],
-    )
+    unscored_positives = sums[bootstrap.UNSCORED_POSITIVE]
+    unscored_negatives = sums[bootstrap.UNSCORED_NEGATIVE]
     scored_positives = true + sums[bootstrap.FALSE_NEGATIVE]
     scored_negatives = false + sums[bootstrap.TRUE_NEGATIVE]
     positives, negatives = scored_positives + unscored_positives, scored_negatives + unscored_negatives

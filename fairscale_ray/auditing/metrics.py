@@ -18,7 +18,7 @@ class Metric:
     calls positive."""
     better: Literal[1, 0, -1]
     """Whether higher or lower is better, or neither."""
-    needs: Literal["threshold", "probabilities", ""] = ""
+    needs: Literal["threshold", "probabilities"] | None = None
     interval: Literal["wilson", "normal", "log"] = "wilson"
     lowest: float = 0.0
     compared: bool = True

@@ -8,30 +8,13 @@ from fairscale_ray.common.tables import SPLIT_SPELLINGS, as_text, split_names
 
 _FINDING_WORDS = {"finding", "pathology", "abnormality", "task"}
 _STACKED_WORDS = _FINDING_WORDS | {
-    "findings",
-    "label",
-    "class",
-    "disease",
-    "condition",
-    "diagnosis",
-    "target",
-}
-_STACKED_WORDS |= {"model", "method", "algorithm", "seed"}
+    "findings", "label", "class", "disease", "condition", "diagnosis", "target", "model", "method", "algorithm", "seed",
+}  # fmt: skip
 # These tell apart the images of one exam, or the exams of one patient.
-_IMAGE_WORDS = {"view", "projection", "position", "side", "laterality", "eye", "slice", "series", "sequence"}
-_IMAGE_WORDS |= {
-    "phase",
-    "modality",
-    "visit",
-    "time",
-    "timepoint",
-    "date",
-    "year",
-    "round",
-    "follow",
-    "followup",
-}
-_IMAGE_WORDS |= {"image", "exam", "study", "scan"}
+_IMAGE_WORDS = {
+    "view", "projection", "position", "side", "laterality", "eye", "slice", "series", "sequence", "phase", "modality",
+    "visit", "time", "timepoint", "date", "year", "round", "follow", "followup", "image", "exam", "study", "scan",
+}  # fmt: skip
 _VIEWS = r"(?i)pa|ap|ll|lat|lateral|frontal|l|r|left|right|od|os|[lr]?-?(cc|mlo)"
 _NUMBERS_AND_DATES = r"[\d\s.,:/eT+%-]+"
 _MOST_VALUES = 1000
@@ -44,10 +27,8 @@ def split_column(table: pd.DataFrame) -> pd.Series | None:
         if str(name).strip().casefold() == "split":
             return split_names(cells)
     for _, cells in table.items():
-        if (
-            _has_few_values(cells)
-            and len(set(split_names(cells.drop_duplicates())) & set(SPLIT_SPELLINGS)) > 1
-        ):
+        names = set(split_names(cells.drop_duplicates())) if _has_few_values(cells) else set()
+        if len(names & SPLIT_SPELLINGS.keys()) > 1:
             return split_names(cells)
     return None
 
@@ -108,6 +89,5 @@ def _repeats(key: pd.Series, cells: pd.Series, likely: bool) -> bool:
     counts = cells.groupby([key, cells]).size().groupby(level=0).agg(["size", "min", "max", "sum"])
     several = (counts["size"] > 1) & (counts["min"] == counts["max"])
     crossed = several if likely else several & (counts["size"] == cells.nunique())
-    return crossed.sum() >= _FEWEST_KEYS and counts["sum"][crossed].sum() > (0.5 if likely else 0.9) * len(
-        cells
-    )
+    share = counts["sum"][crossed].sum() / len(cells)
+    return crossed.sum() >= _FEWEST_KEYS and share > (0.5 if likely else 0.9)

@@ -40,21 +40,17 @@ def metric_rows(population: Population, each: Estimates) -> pd.DataFrame:
     if len(population.labels) > 1:
         used, positive = (np.column_stack([rows, rows.any(1)]) for rows in (used, positive))
 
-    def count(chosen: np.ndarray, of_patients: bool = False) -> np.ndarray:
+    def count(chosen: np.ndarray) -> np.ndarray:
+        """[images or patients, label, 1, group]"""
         by_label = [
-            np.concatenate(
-                [
-                    by.membership.count(rows).patients if of_patients else by.rows(rows)
-                    for by in population.groupings
-                ]
-            )
-            for rows in chosen.T
+            np.hstack([by.membership.count(rows) for by in population.groupings]) for rows in chosen.T
         ]
-        return np.array(by_label, int)[:, None]
+        return np.stack(by_label, axis=1)[:, :, None]
 
+    (images, patients), (positives, _) = count(used), count(positive)
     low, high = each.bounds(ALPHA / 2)
     columns = {"estimate": each.value, "low": low, "high": high, "note": each.note}
-    columns |= {"images": count(used), "patients": count(used, True), "positives": count(positive)}
+    columns |= {"images": images, "patients": patients, "positives": positives}
     columns |= {"patients_used": each.patients.astype(int)}
     return _frame(population, each.metrics, population.groups, columns, leave_out=MATCHED)
 
@@ -70,11 +66,8 @@ def gap_rows(population: Population, each: Estimates, judge: Judge | None) -> li
         part = each.groups(grouping.compared)
         gaps = describe_gaps(part, grouping.names[: part.value.shape[-1]])
         shape = gaps["gap"].shape
-        gaps |= (
-            judge.columns(grouping)
-            if judge
-            else {"verdict": np.full(shape, None), "growth": np.full(shape, np.nan)}
-        )
+        unjudged = {"verdict": np.full(shape, None), "growth": np.full(shape, np.nan)}
+        gaps |= judge.columns(grouping) if judge else unjudged
         named = named_measures(part, gaps)
         if judge:
             named["equalised_odds"] |= judge.equalised_odds(gaps, named["equalised_odds"]["low"])
@@ -110,9 +103,8 @@ def comparison_rows(
         alpha = np.where(is_primary, ALPHA / claims, ALPHA)
         gaps = gap_changes(before.groups(grouping.compared), after.groups(grouping.compared), alpha)
         harmed = (by_group["effect"][..., grouping.compared] == "worse").any(-1)
-        harmed &= ~np.isin(
-            metrics, MATCHED
-        )  # with overall TPR held fixed, one group's gain is another's loss
+        # With overall TPR held fixed, one group's gain is another's loss.
+        harmed &= ~np.isin(metrics, MATCHED)
         gaps |= {"primary": is_primary, "levelling_down": (gaps["finding"] == FELL) & harmed}
         columns = {name: column[..., None] for name, column in gaps.items()}
         frames.append(_frame(population, metrics, [(grouping.attribute, GAP)], columns))

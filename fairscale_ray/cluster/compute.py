@@ -12,7 +12,7 @@ from fairscale_ray.common.terminal import Terminal
 from fairscale_ray.feed.layout import with_receipts
 from fairscale_ray.feed.shards import Shards
 from fairscale_ray.planning.cohorts import OWN
-from fairscale_ray.planning.initial_weights import fetch_initial_weights
+from fairscale_ray.planning.initial_weights import fetch_for
 from fairscale_ray.planning.plan import Plan, PlannedModel, count_trials
 from fairscale_ray.planning.preparing import Sharded
 from fairscale_ray.training.trial import History
@@ -62,9 +62,7 @@ class Compute(ExitStack):
         from fairscale_ray.cluster.trainable import Work
         from fairscale_ray.cluster.tuning import run_trials, serve
 
-        untrained = (first.trial for first, *_ in trials if not first.trial.is_trained())
-        for settings, preprocessing in {(trial.model, trial.preprocessing) for trial in untrained}:
-            fetch_initial_weights(settings, preprocessing, plan.work)
+        fetch_for((first.candidate for first, *_ in trials if not first.trial.is_trained()), plan.work)
         self._build_shards(plan)
         cluster, layout = self._connect(plan)
         evaluations = [[model.evaluation for model in trial] for trial in trials]

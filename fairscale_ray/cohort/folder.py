@@ -28,8 +28,8 @@ class TableFile:
     name: str
     pattern: str
     source: str
-    needed_for: str = ""
-    """Empty if every study needs it."""
+    needed_for: str | None = None
+    """None if every study needs it."""
 
 
 def without_suffix(paths: pd.Series) -> pd.Series:

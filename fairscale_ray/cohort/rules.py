@@ -55,9 +55,8 @@ def exclusions(records: Records, settings: DataSettings, masks: pd.DataFrame | N
     if masks is not None:
         rules["no mask"] = masks["mask"].isna()
         if "rca" in masks:
-            rules[f"mask quality (RCA) below {settings.masks.least_rca:g}"] = ~(
-                masks["rca"] >= settings.masks.least_rca
-            )
+            least = settings.masks.least_rca
+            rules[f"mask quality (RCA) below {least:g}"] = ~(masks["rca"] >= least)
     return rules
 
 

@@ -69,7 +69,7 @@ def preview(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplits)
 def _picks(plan: Plan) -> Picks:
     """Of the searches that need no more training."""
     finished = (search for search in searches_of(plan) if plan.is_decoded and not search.unfinished())
-    picked = {search: search.conclude({}).picked for search in finished}
+    picked = {search: search.conclude([], {}).picked for search in finished}
     return {
         (each.arm, each.fold): each.arm.candidates[index]
         for each, index in picked.items()

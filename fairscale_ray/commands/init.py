@@ -95,7 +95,10 @@ def _fresh(folder: Folder, found: Recognised) -> tuple[str, list[str]]:
         ]
     else:
         data |= {key: list(names) for key, names in DEFAULTS[found.format].items()}
-        if any("race" in table.needed_for for table in found.missing) and "race" in data["attributes"]:
+        if (
+            any("race" in (table.needed_for or ()) for table in found.missing)
+            and "race" in data["attributes"]
+        ):
             data["attributes"].remove("race")
             notes.append("Race is left out of data.attributes; add it once that file is there.")
     volumetric = found.format == "adni" or data.get("volumes", False)

@@ -10,7 +10,7 @@ from fairscale_ray.cluster.compute import Compute
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.cohort.recoding import Recoding
 from fairscale_ray.commands.load import RunResult
-from fairscale_ray.common.errors import InputError, RunError
+from fairscale_ray.common.errors import Failure, InputError, RunError
 from fairscale_ray.common.tables import write_csv
 from fairscale_ray.common.terminal import Terminal
 from fairscale_ray.inference.explanation import Explanation
@@ -18,7 +18,7 @@ from fairscale_ray.models.devices import best_device
 from fairscale_ray.models.model import Model
 from fairscale_ray.models.stated_groups import keep_stated
 from fairscale_ray.planning.arms import study_arms
-from fairscale_ray.planning.initial_weights import fetch_initial_weights
+from fairscale_ray.planning.initial_weights import fetch_for
 from fairscale_ray.planning.plan import Picks, Plan, PlannedModel
 from fairscale_ray.planning.preparing import (
     refuse_copies,
@@ -26,7 +26,7 @@ from fairscale_ray.planning.preparing import (
     shard_cohorts,
     unreadable_images,
 )
-from fairscale_ray.planning.search import Outcome, Search, searches_of
+from fairscale_ray.planning.search import Search, searches_of
 from fairscale_ray.report.study import write_findings
 from fairscale_ray.results.changes import refusals
 from fairscale_ray.results.folder import UNREADABLE, FolderState
@@ -109,11 +109,10 @@ def _decode(request: Request, plan: Plan, compute: Compute) -> Plan:
     """The plan with every image decoded, or left out and counted."""
     if not plan.is_decoded:  # decoding may take hours, so what can be refused without it is refused first
         _refuse_to_replace(request, plan, {}, Format1(plan))
-        new = (arm for arm in plan.arms if not (request.out / "models" / arm.name).exists() and arm.audited)
-        for settings, preprocessing in {
-            (each.model, each.preprocessing) for arm in new for each in arm.candidates
-        }:
-            fetch_initial_weights(settings, preprocessing, plan.work)
+        new_arms = (
+            arm for arm in plan.arms if arm.audited and not (request.out / "models" / arm.name).exists()
+        )
+        fetch_for((candidate for arm in new_arms for candidate in arm.candidates), plan.work)
         plan = Plan(plan.study, plan.arms, compute.decode(plan), plan.work)
     listing, unreadable = request.out / UNREADABLE, unreadable_images(plan.sharded)
     if unreadable.empty:
@@ -140,22 +139,13 @@ def _search(plan: Plan, compute: Compute, format_1: Format1) -> Searched:
     for search in searches:
         format_1.adopt_search(search)
         tried = search.unfinished()
-        stop_early = search.arm.stop_early and len(tried) == len(search.models)  # a straggler has no rivals
-        failed = compute.train(plan, tried, f"Searching {search.title}", stop_early=stop_early)
-        ended = dict.fromkeys(tried, Outcome.STOPPED)
-        ended |= {
-            model: Outcome.DIVERGED if failure.diverged else Outcome.FAILED
-            for model, failure in failed.items()
-        }
-        result = search.conclude(ended)
+        failed = compute.train(plan, tried, f"Searching {search.title}", stop_early=search.arm.stop_early)
+        result = search.conclude(tried, failed)
         search.record(result.outcomes, result.picked)
         tables.append(result.table)
         if result.picked is not None:
             picks[search.arm, search.fold] = search.arm.candidates[result.picked]
-        for model, outcome in zip(search.models, result.outcomes, strict=True):
-            if outcome is Outcome.FAILED or result.picked is None:
-                reason = failed[model].reason if model in failed else f"It {outcome}."
-                failures[f"{model.title}, {model.candidate}"] = reason
+        failures |= result.failures
     return Searched(searches, picks, tables, failures)
 
 
@@ -169,12 +159,10 @@ def _train(
     models = plan.models(searched.picks)
     note_uses(plan, models)
     format_1.adopt(models)
-    reasons = {
-        model: failure.reason for model, failure in compute.train(plan, models, "Training", watch).items()
-    }
+    causes = compute.train(plan, models, "Training", watch)
     failed = [model for model in models if model.evaluation.missing()]
-    interrupted = "It was interrupted. Run the same command again."
-    failures = searched.failures | {model.title: reasons.get(model, interrupted) for model in failed}
+    interrupted = Failure("It was interrupted. Run the same command again.")
+    failures = searched.failures | {model.title: causes.get(model, interrupted).reason for model in failed}
     lines = [f"{title}: {reason}" for title, reason in failures.items()]
     for line in lines:
         print(f"Failed: {line}")  # to ray.log; the report leaves the reason out

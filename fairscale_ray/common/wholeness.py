@@ -15,7 +15,7 @@ def whole_json(file: Location) -> Any:
     """Its value; None if it is absent or damaged."""
     try:
         return file.read_json()
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
 
 

@@ -65,9 +65,11 @@ def _as_displayed(levels: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray | 
     if dataset.get("ModalityLUTSequence"):
         values = _look_up(levels, dataset.ModalityLUTSequence[0])
     else:
-        values = levels * float(dataset.get("RescaleSlope") or 1) + float(
-            dataset.get("RescaleIntercept") or 0
+        slope, intercept = (
+            float(dataset.get("RescaleSlope") or 1),
+            float(dataset.get("RescaleIntercept") or 0),
         )
+        values = levels * slope + intercept
     if dataset.get("VOILUTSequence"):
         lut = dataset.VOILUTSequence[0]
         # A table may declare more bits than its entries use, or fewer.

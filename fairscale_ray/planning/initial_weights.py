@@ -1,6 +1,7 @@
 """The weights that a backbone starts from, fetched once and kept where every worker can read them."""
 
 import hashlib
+from collections.abc import Iterable
 
 from fairscale_ray.common.errors import InputError
 from fairscale_ray.common.storage import Location, fingerprint
@@ -9,6 +10,7 @@ from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.models.backbones.registry import build_backbone, family_of
 from fairscale_ray.models.model import pack_weights
 from fairscale_ray.models.settings import ModelSettings
+from fairscale_ray.planning.arms import Candidate
 from fairscale_ray.training.trial import InitialWeights
 
 
@@ -28,6 +30,11 @@ def find_initial_weights(
     design = model.model_dump(include={"name", "pooling", "input_size", "keep_classifier"})
     name = fingerprint(design, preprocessing.shape, preprocessing.channels, source)
     return InitialWeights(work / "backbones" / f"{name}.safetensors", source)
+
+
+def fetch_for(candidates: Iterable[Candidate], work: Location) -> None:
+    for model, preprocessing in dict.fromkeys((each.model, each.preprocessing) for each in candidates):
+        fetch_initial_weights(model, preprocessing, work)
 
 
 def fetch_initial_weights(model: ModelSettings, preprocessing: Preprocessing, work: Location) -> None:

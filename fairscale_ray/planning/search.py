@@ -1,12 +1,13 @@
 """The search among an arm's candidates, and its record. Each fold has its own, on its own validation patients."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
 import pandas as pd
 
+from fairscale_ray.common.errors import Failure
 from fairscale_ray.common.storage import Location, fingerprint
 from fairscale_ray.common.wholeness import is_whole, whole_json
 from fairscale_ray.planning.arms import Arm
@@ -27,6 +28,8 @@ class SearchResult:
     picked: int | None
     table: pd.DataFrame
     """A row per candidate: its outcome and, if it finished, its validation figures."""
+    failures: dict[str, str]
+    """The cause, by title, for each candidate that failed; for all if none finished."""
 
 
 @dataclass(frozen=True)
@@ -59,14 +62,17 @@ class Search:
             if outcome in (Outcome.FINISHED, Outcome.FAILED) and not _is_validated(model)
         ]
 
-    def conclude(self, ended: Mapping[PlannedModel, Outcome]) -> SearchResult:
-        """Given how the candidates that were just trained ended. Writes nothing."""
-        outcomes = [
-            Outcome.FINISHED
-            if _is_validated(model) and recorded != Outcome.STOPPED
-            else ended.get(model, recorded)
-            for model, recorded in zip(self.models, self._recorded_outcomes(), strict=True)
-        ]
+    def conclude(self, tried: Sequence[PlannedModel], failed: Mapping[PlannedModel, Failure]) -> SearchResult:
+        """Given the candidates that were just trained, and those of them that failed. Writes nothing."""
+
+        def outcome_of(model: PlannedModel, recorded: Outcome) -> Outcome:
+            if recorded is not Outcome.STOPPED and _is_validated(model):
+                return Outcome.FINISHED
+            if model in failed:
+                return Outcome.DIVERGED if failed[model].diverged else Outcome.FAILED
+            return Outcome.STOPPED if model in tried else recorded
+
+        outcomes = list(map(outcome_of, self.models, self._recorded_outcomes()))
         table = pd.DataFrame({"method": self.title, "candidate": list(map(str, self.arm.candidates))})
         finalists = [index for index, outcome in enumerate(outcomes) if outcome == Outcome.FINISHED]
         picked = None
@@ -76,7 +82,12 @@ class Search:
             picked = self._recorded_pick(finalists)
             picked = finalists[figures["picked"].argmax()] if picked is None else picked
         table = table.assign(picked=table.index == picked, outcome=list(map(str, outcomes)))
-        return SearchResult(outcomes, picked, table)
+        failures = {
+            f"{model.title}, {model.candidate}": failed[model].reason if model in failed else f"It {outcome}."
+            for model, outcome in zip(self.models, outcomes, strict=True)
+            if outcome is Outcome.FAILED or picked is None
+        }
+        return SearchResult(outcomes, picked, table, failures)
 
     def record(self, outcomes: list[Outcome], picked: int | None) -> None:
         self.record_file.write_json({"outcomes": outcomes, "rule": self._rule, "picked": picked})

@@ -49,9 +49,8 @@ def _evidence(audit: Audit, every_label: bool) -> list[Section]:
 
 def _keys(audit: Audit, *last: str) -> list[str]:
     """A column that would hold one value throughout is left out."""
-    return (
-        ["method"] * (len(featured(audit)) > 1) + ["label"] * (len(audit.population.labels) > 1) + list(last)
-    )
+    values = {"method": featured(audit), "label": audit.population.labels}
+    return [*(column for column in values if len(values[column]) > 1), *last]
 
 
 def _by_group(audit: Audit) -> Section:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from fairscale_ray.analysis.composition import CLASSES
 from fairscale_ray.analysis.inspection import Inspection
 from fairscale_ray.common.small_cells import CountRule, enough
 from fairscale_ray.report import inspection_figures as figures
@@ -11,7 +12,6 @@ from fairscale_ray.report.wording import fixed, listed, plural
 
 MOST_PLOTTED_GROUPS = 8
 MOST_PICTURED_CLASSES = 40
-_CLASSES = ["positive_patients", "negative_patients"]
 _CELL = ["label", "attribute", "group"]
 
 
@@ -52,12 +52,12 @@ def cautions_section(found: Inspection) -> Section:
 
 def _shown(counts: pd.DataFrame) -> pd.Series:
     """A share gives away both of its counts, so both must be large."""
-    return enough(counts[_CLASSES].min(axis=1))
+    return enough(counts[CLASSES].min(axis=1))
 
 
 def _labels(found: Inspection) -> list[Block]:
     blocks: list[Block] = []
-    rule = CountRule.among(found.prevalence[_CLASSES])
+    rule = CountRule.among(found.prevalence[CLASSES])
     counts = found.prevalence[found.prevalence["attribute"] != "all"]
     # From the counts as they are shown, since an exact share would undo their rounding.
     positives, images = (

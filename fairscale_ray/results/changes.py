@@ -55,7 +55,7 @@ def _changes(plan: Plan, model: PlannedModel, published: Mapping[str, Any], file
     for split, hashes in key.data.items():
         yield from changed_data(split, old["data"][split], hashes)
     used = attributes_of(model.evaluation.methods)
-    for target in published["data"].keys() & model.evaluation.targets.keys() - {"validation"}:
+    for target in sorted(published["data"].keys() & (model.evaluation.targets.keys() - {"validation"})):
         images, old_hashes = model.evaluation.targets[target], published["data"][target][fold]
         if images.hashes()["images"] != old_hashes["images"]:  # new images take nothing away from a result
             rows = read_parquet(file, ["image", "split"])

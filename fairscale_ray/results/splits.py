@@ -7,7 +7,7 @@ import pandas as pd
 
 from fairscale_ray.cohort.build import Listing, split_cohort
 from fairscale_ray.cohort.manifest import Cohort
-from fairscale_ray.cohort.settings import DataSettings, SplitSettings
+from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.cohort.split_file import assignment_in, split_table
 from fairscale_ray.cohort.splits import fold_columns, split_patients
 from fairscale_ray.common.errors import some
@@ -34,12 +34,12 @@ class HeldSplits:
 
 def hold_splits(listing: Listing, data: DataSettings, out: Location) -> HeldSplits:
     """Writes nothing. A changed `data.split` draws afresh."""
-    rule, predictions = _rule(data.split), _any_predictions(out)
+    rule, predictions = _rule(data), _any_predictions(out)
     if (out / SPLITS).info().size:
         earlier = read_table(out / SPLITS, ["patient"])
         earlier_rule = FolderState.of(out).split_rule
     else:
-        earlier, earlier_rule = _recovered(listing, data.split, predictions, out)
+        earlier, earlier_rule = _recovered(listing, data, predictions, out)
     changes = list(changed_settings(rule if earlier_rule is None else earlier_rule, rule))
     same_folds = earlier is not None and list(earlier.columns[1:]) == fold_columns(data.split.folds)
     kept = earlier if same_folds and not changes else None
@@ -57,12 +57,15 @@ def hold_splits(listing: Listing, data: DataSettings, out: Location) -> HeldSpli
     return HeldSplits(split_cohort(listing.cohort, assignment, data), table, rule, refusal)
 
 
-def _rule(settings: SplitSettings) -> dict[str, Any]:
+def _rule(data: DataSettings) -> dict[str, Any]:
     """Without paths, since a file may be moved."""
-    stated = settings.stated()
-    return dotted(
+    stated = data.split.stated()
+    rule = dotted(
         "data.split", stated | {name: "set" for name in ("file", "test_patients") if name in stated}
     )
+    if data.split.positives_per_group:  # it promises so many for each of these
+        rule |= dotted("data", {"labels": sorted(data.labels), "attributes.0": data.attributes[0]})
+    return rule
 
 
 def _count_moved(before: pd.DataFrame, after: pd.DataFrame) -> int:
@@ -83,15 +86,16 @@ def _any_predictions(out: Location) -> Location | None:
 
 
 def _recovered(
-    listing: Listing, current: SplitSettings, predictions: Location | None, out: Location
+    listing: Listing, data: DataSettings, predictions: Location | None, out: Location
 ) -> tuple[pd.DataFrame | None, dict[str, Any] | None]:
     """The splits and their rule, for a folder that has lost splits.csv or comes from 0.1.0, which wrote none."""
     provenance = read_provenance(predictions) if predictions else None
     is_format_1 = provenance["format_version"] == 1 if provenance else has_trials(out / "work")
     if not (provenance or is_format_1):
         return None, None
-    settings = split_settings_in(out) or current
-    stated = listing.stated if _rule(settings) == _rule(current) else None
+    settings = split_settings_in(out) or data.split
+    rule = _rule(data.model_copy(update={"split": settings}))
+    stated = listing.stated if rule == _rule(data) else None
     if is_format_1:
         assignment = drawn_as_released(listing.cohort, settings, stated)
     else:
@@ -99,7 +103,7 @@ def _recovered(
     if predictions:
         assignment = _corrected(assignment, read_parquet(predictions))
     patients = listing.cohort.rows["patient"]
-    return split_table(patients[id_key(patients).isin(assignment.index)], assignment, None), _rule(settings)
+    return split_table(patients[id_key(patients).isin(assignment.index)], assignment, None), rule
 
 
 def _corrected(drawn: pd.DataFrame, predictions: pd.DataFrame) -> pd.DataFrame:

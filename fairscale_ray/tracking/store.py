@@ -143,9 +143,9 @@ class Tracker:
     def log_curves(self, run: str, history: Sequence[Mapping[str, float]]) -> None:
         if run not in self.epochs:
             self.epochs[run] = len(self.client.get_metric_history(run, "epoch"))
-        for step, entry in list(enumerate(history, 1))[self.epochs[run] :]:
-            names = {key: key if key in UNPREFIXED_CURVES else f"validation-{key}" for key in entry}
-            self._log(run, {names[key]: value for key, value in entry.items()}, step)
+        for step, epoch in list(enumerate(history, 1))[self.epochs[run] :]:
+            names = {key: key if key in UNPREFIXED_CURVES else f"validation-{key}" for key in epoch}
+            self._log(run, {names[key]: value for key, value in epoch.items()}, step)
             self.epochs[run] = step
 
     def log_results(self, run: str, values: Mapping[str, float]) -> None:

@@ -171,7 +171,7 @@ class Loop:
         """By the monitored measure, then by loss, which decides alone where an AUROC is undefined."""
         monitor = self.settings.monitor
         merits = [
-            (0 if monitor == "loss" else np.nan_to_num(entry[monitor]), -entry["loss"]) for entry in history
+            (0 if monitor == "loss" else np.nan_to_num(epoch[monitor]), -epoch["loss"]) for epoch in history
         ]
         return merits.index(max(merits))
 

@@ -128,6 +128,13 @@ def test_until_there_are_results_a_new_seed_draws_afresh(tmp_path):
     assert held(tmp_path, table, split={"seed": 1}).equals(held(tmp_path, table, "new", split={"seed": 1}))
 
 
+def test_equal_positives_are_drawn_again_for_a_new_label(tmp_path):
+    table, settings = manifest(3000), {"attributes": ["sex"], "split": {"positives_per_group": 10}}
+    held(tmp_path, table, labels=["common"], **settings)
+    tested = held(tmp_path, table, **settings).query("split == 'test'").index
+    assert table[table["patient"].isin(tested)].groupby("sex")["rare"].sum().min() >= 10
+
+
 @pytest.mark.slow
 def test_inspect_and_run_agree_and_finished_results_hold_the_splits(tmp_path):
     def splits(**changes):

@@ -169,6 +169,17 @@ def test_predict_on_raw_files_reproduces_the_runs_scores(study, images, method, 
     assert (found["Opacity decision"] == (own["score_Opacity"] >= own["threshold_Opacity"]))[clear].all()
 
 
+def test_an_unreadable_image_keeps_its_row_on_a_cluster_too(study, images):
+    table = pd.DataFrame({"path": [str(images / "images/P0_0.png"), "lost.png"]})
+    for rows, unreadable in ((table, ["lost.png"]), (table[:1], [])):
+        found = fairscale_ray.predict(study[1] / "models/baseline/seed-0", rows, cluster=True)
+        assert (
+            [path for path, _ in found.attrs["unreadable"]]
+            == unreadable
+            == list(found["path"][found["Nodule"].isna()])
+        )
+
+
 def test_the_logged_model_loads_and_predicts(study, images):
     import mlflow.pyfunc
 
