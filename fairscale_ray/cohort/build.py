@@ -17,8 +17,8 @@ from fairscale_ray.cohort.recoding import BUILT_IN
 from fairscale_ray.cohort.rules import RECORD
 from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.cohort.split_file import assignment_in, read_split_table
-from fairscale_ray.cohort.splits import as_assignment, require_every_split
-from fairscale_ray.cohort.thinning import thinned
+from fairscale_ray.cohort.splits import as_assignment
+from fairscale_ray.cohort.thinning import thin
 from fairscale_ray.common.errors import InputError, some, suggest
 from fairscale_ray.common.groups import assign_groups, attribute_name, recode
 from fairscale_ray.common.storage import Location
@@ -52,19 +52,15 @@ def external_cohort(settings: DataSettings, cache: Location, extra: Derivations 
     """As `list_cohort`, but all of it is tested."""
     cohort = _ruled(*_read(settings, cache), settings, cache, extra or {})
     rows = cohort.rows.drop(columns=RECORD).assign(split="test")
-    return replace(cohort, rows=rows, splits=rows[["split"]])
+    return replace(cohort, rows=rows, assigned=rows[["split"]], splits=rows[["split"]])
 
 
 def split_cohort(cohort: Cohort, assignment: pd.DataFrame, settings: DataSettings) -> Cohort:
     """Give each row its patient's split in each fold, and thin it."""
-    by_row = assignment.loc[id_key(cohort.rows["patient"])].reset_index(drop=True)
-    splits = pd.DataFrame(
-        {name: thinned(cohort.rows, by_row[name].to_numpy(object), settings) for name in by_row}
+    assigned = assignment.loc[id_key(cohort.rows["patient"])].reset_index(drop=True)
+    return thin(
+        replace(cohort, rows=cohort.rows.assign(split=assigned.iloc[:, 0]), assigned=assigned), settings
     )
-    cohort = replace(cohort, rows=cohort.rows.assign(split=by_row.iloc[:, 0]), splits=splits)
-    for split in cohort.folds:
-        require_every_split(split)
-    return cohort
 
 
 def _ruled(

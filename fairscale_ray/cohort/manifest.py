@@ -28,8 +28,10 @@ class Cohort:
     attributes: tuple[str, ...]
     flow: pd.DataFrame
     """`reason, attribute, group, images, patients`: what was listed, then each exclusion in turn."""
+    assigned: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Beside `rows`, a column per fold with the patient's split. Empty until the cohort is split."""
     splits: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """Beside `rows`, a column per fold: one of SPLITS, or THINNED. Empty until the cohort is split."""
+    """The same, with THINNED for the images that are set aside."""
 
     @property
     def folds(self) -> list[np.ndarray]:
@@ -47,8 +49,11 @@ class Cohort:
                 "Check the data section."
             )
         flow = pd.concat([self.flow, count(self.rows[dropped], self.attributes, reason)], ignore_index=True)
-        splits = self.splits if self.splits.empty else self.splits[~dropped].reset_index(drop=True)
-        return replace(self, rows=self.rows[~dropped].reset_index(drop=True), flow=flow, splits=splits)
+        rows, assigned, splits = (
+            table if table.empty else table[~dropped].reset_index(drop=True)
+            for table in (self.rows, self.assigned, self.splits)
+        )
+        return replace(self, rows=rows, flow=flow, assigned=assigned, splits=splits)
 
 
 def memberships(rows: pd.DataFrame, attributes: Sequence[str]) -> Iterator[tuple[str, list[str], Membership]]:

@@ -16,8 +16,9 @@ from fairscale_ray.planning.plan import Picks, Plan, PlannedModel, count_trials
 from fairscale_ray.planning.preparing import refuse_copies, refuse_unreadable
 from fairscale_ray.planning.search import searches_of
 from fairscale_ray.results.changes import refusals
-from fairscale_ray.results.folder import UNREADABLE, predictions_file
+from fairscale_ray.results.folder import UNREADABLE
 from fairscale_ray.results.format_1.trials import Format1
+from fairscale_ray.results.publishing import model_folder
 from fairscale_ray.results.splits import HeldSplits
 
 COPIES_OF_A_MODEL = 3  # in the work folder, in models/ and in MLflow
@@ -46,7 +47,7 @@ def preview(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplits)
     rows, model_bytes = [], 0
     for arm, fold, seed in product(plan.arms, plan.folds, study.seeds):
         model = plan.model(arm, picks.get((arm, fold), arm.candidates[0]), seed, fold)
-        if not plan.is_decoded and predictions_file(request.out, arm.name, seed).exists():
+        if not plan.is_decoded and model_folder(model, request.out).exists():
             status = "to check once decoded"
         elif arm.is_searched and (arm, fold) not in picks:
             status = f"to search, {len(arm.candidates)} candidates" if seed == study.seeds[0] else "to train"
@@ -93,7 +94,6 @@ def _refusals(
         yield splits.refusal
     try:
         refuse_unreadable(plan.study, plan.sharded, request.out / UNREADABLE)
-        plan.refuse_empty_splits()
         refuse_copies(plan.sharded)
     except InputError as error:
         yield str(error)

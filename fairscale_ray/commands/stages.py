@@ -86,6 +86,7 @@ def carry_out(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplit
 
     for result in trained.results:
         publish(result, out)
+    format_1.remove_superseded(out)
     explanation = _explain(request, plan, trained.results)
     terminal.say("Auditing and writing the report")
     record = record_study(
@@ -123,7 +124,6 @@ def _decode(request: Request, plan: Plan, compute: Compute) -> Plan:
         request.terminal.say(
             f"Leaving out {len(unreadable):,} missing or unreadable image(s), listed in {listing}"
         )
-    plan.refuse_empty_splits()
     refuse_copies(plan.sharded)
     return plan
 
@@ -134,7 +134,8 @@ def _refuse_to_replace(request: Request, plan: Plan, picks: Picks, format_1: For
 
 
 def _search(plan: Plan, compute: Compute, format_1: Format1) -> Searched:
-    searches, picks, tables, failures = searches_of(plan), {}, [], {}
+    searches, picks, tables = searches_of(plan), {}, []
+    failures: dict[str, str] = {}
     note_uses(plan, [], searches)
     for search in searches:
         format_1.adopt_search(search)

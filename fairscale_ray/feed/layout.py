@@ -125,8 +125,8 @@ def as_rows(cohort: Cohort, group_names: Mapping[str, tuple[str, ...]]) -> Rows:
 
 def _sections(cohort: Cohort) -> list[np.ndarray]:
     """The rows of each split or, with folds, those that each fold tests."""
-    if len(cohort.folds) > 1:
-        section = np.argmax([split == "test" for split in cohort.folds], axis=0)
+    if len(cohort.assigned.columns) > 1:
+        section = (cohort.assigned == "test").to_numpy().argmax(axis=1)
     else:
         section = pd.factorize(cohort.rows["split"], sort=True)[0]
     return [np.flatnonzero(section == each) for each in np.unique(section)]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fairscale_ray.cohort.manifest import Cohort
-from fairscale_ray.cohort.splits import require_every_split
+from fairscale_ray.cohort.thinning import thin
 from fairscale_ray.common.groups import group_order
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.task import Task
@@ -54,6 +54,7 @@ class Plan:
     def __init__(self, study: Study, arms: Sequence[Arm], sharded: Sharded, work: Location) -> None:
         self.study, self.arms, self.sharded, self.work = study, arms, sharded, work
         self.cohorts = {name: each.cohort for name, each in sharded.items()}
+        self.cohorts[OWN] = thin(self.cohorts[OWN], study.data)  # again, among the images that could be read
         self.folds: list[Fold] = list(range(study.data.split.folds)) if study.data.split.folds else [None]
         self.group_names = _group_names(self.cohorts[OWN])
         self._rows = {name: as_rows(cohort, self.group_names) for name, cohort in self.cohorts.items()}
@@ -64,11 +65,6 @@ class Plan:
     def is_decoded(self) -> bool:
         """Until it is, keys are right only in their settings."""
         return all(each.decoded for each in self.sharded.values())
-
-    def refuse_empty_splits(self) -> None:
-        """Leaving out the unreadable images may have emptied one."""
-        for split in self.cohorts[OWN].folds:
-            require_every_split(split)
 
     def locate(self, target: str, fold: Fold) -> tuple[str, np.ndarray]:
         """The cohort that a split or external name refers to, and its rows there."""

@@ -13,7 +13,10 @@ def outcome_table(audit: Audit) -> pd.DataFrame:
 
     def cells(rows: pd.DataFrame, value: str) -> list[Cell]:
         by_method = headline(rows).set_index("method").reindex(audit.methods)
-        return [estimate_cell(*row) for row in by_method[[value, "low", "high"]].to_numpy(float)]
+        estimates = by_method[[value, "low", "high"]].to_numpy(float)
+        return [
+            Cell("–", "too few patients") if pd.isna(each[0]) else estimate_cell(*each) for each in estimates
+        ]
 
     table = pd.DataFrame({"method": audit.methods})
     table["AUROC"] = cells(audit.overall_auroc(), "estimate")

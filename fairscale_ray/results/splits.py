@@ -14,7 +14,7 @@ from fairscale_ray.common.errors import some
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import id_key, read_table, write_csv
 from fairscale_ray.results.folder import SPLITS, FolderState
-from fairscale_ray.results.format_1.splits import drawn_as_released, has_trials, split_settings_in
+from fairscale_ray.results.format_1.splits import drawn_as_released, split_settings_in, trials_left
 from fairscale_ray.results.loading import read_parquet, read_provenance
 from fairscale_ray.training.keys import changed_settings, dotted
 
@@ -90,7 +90,7 @@ def _recovered(
 ) -> tuple[pd.DataFrame | None, dict[str, Any] | None]:
     """The splits and their rule, for a folder that has lost splits.csv or comes from 0.1.0, which wrote none."""
     provenance = read_provenance(predictions) if predictions else None
-    is_format_1 = provenance["format_version"] == 1 if provenance else has_trials(out / "work")
+    is_format_1 = provenance["format_version"] == 1 if provenance else bool(trials_left(out / "work"))
     if not (provenance or is_format_1):
         return None, None
     settings = split_settings_in(out) or data.split

@@ -17,6 +17,7 @@ from fairscale_ray.common.groups import group_order
 from fairscale_ray.common.rows import Rows
 from fairscale_ray.common.settings import Settings
 from fairscale_ray.common.storage import Location, fingerprint
+from fairscale_ray.common.tables import id_key
 from fairscale_ray.feed.layout import as_rows
 from fairscale_ray.feed.order import gather
 from fairscale_ray.imaging.settings import Preprocessing
@@ -25,6 +26,7 @@ from fairscale_ray.models.backbones.registry import settled
 from fairscale_ray.planning.cohorts import OWN
 from fairscale_ray.planning.plan import Plan, PlannedModel
 from fairscale_ray.planning.search import Search
+from fairscale_ray.results.format_1.splits import drawn_as_released
 from fairscale_ray.training.settings import PLACEMENT
 from fairscale_ray.training.trial import Trial, attributes_of
 
@@ -112,10 +114,12 @@ class Names:
 
     def _order(self, cohort: str) -> np.ndarray:
         """Today's slots in the old order: by split, then key, in shards that ran across the splits."""
-        listed = self.plan.sharded[cohort].listed.rows
-        return listed["slot"].to_numpy()[
-            np.lexsort((listed["key"], pd.factorize(listed["split"], sort=True)[0]))
-        ]
+        listed, settings = self.plan.sharded[cohort].listed, self.plan.study.data.split
+        split = listed.rows["split"]
+        if cohort == OWN and settings.folds:  # the folds were drawn again once unreadable images had left
+            split = drawn_as_released(listed, settings, None).iloc[:, 0].loc[id_key(listed.rows["patient"])]
+        order = np.lexsort((listed.rows["key"], pd.factorize(split, sort=True)[0]))
+        return listed.rows["slot"].to_numpy()[order]
 
     def _find_rows(self, cohort: str) -> Rows:
         rows = as_rows(self.plan.cohorts[cohort], self.group_names)

@@ -13,10 +13,10 @@ from fairscale_ray.common.tables import id_key
 from fairscale_ray.common.wholeness import whole_json
 
 
-def has_trials(work: Location) -> bool:
-    """Whether any finished trial of format 1 is left."""
-    cards = (whole_json(work / "trials" / name / "model.json") for name in (work / "trials").listing())
-    return any(card and card["format_version"] == 1 for card in cards)
+def trials_left(work: Location) -> list[Location]:
+    """The folders of the finished trials of format 1."""
+    folders = (work / "trials" / name for name in (work / "trials").listing())
+    return [each for each in folders if (whole_json(each / "model.json") or {}).get("format_version") == 1]
 
 
 def split_settings_in(out: Location) -> SplitSettings | None:

@@ -16,7 +16,8 @@ from fairscale_ray.planning.plan import Plan, PlannedModel
 from fairscale_ray.planning.search import Outcome, Search
 from fairscale_ray.results.format_1.faults import faults
 from fairscale_ray.results.format_1.names import Names
-from fairscale_ray.results.format_1.splits import has_trials
+from fairscale_ray.results.format_1.splits import trials_left
+from fairscale_ray.results.loading import read_provenance
 from fairscale_ray.training.settings import MONITORS_BY_GROUP
 from fairscale_ray.training.trial import HISTORY
 
@@ -36,7 +37,7 @@ class Format1:
 
     @cached_property
     def _has_trials(self) -> bool:
-        return has_trials(self.plan.work)
+        return bool(trials_left(self.plan.work))
 
     def changes(self, model: PlannedModel, published: Mapping[str, Any], out: Location) -> list[str]:
         """What differs from the model behind predictions of format 1."""
@@ -88,6 +89,17 @@ class Format1:
             ]
             search.record(outcomes, [row["picked"] for row in rows].index(True))
         file.remove()
+
+    def remove_superseded(self, out: Location) -> None:
+        """Once all that the last run of 0.1.0 published has been taken over or replaced, no trial of it is needed."""
+        summary = whole_json(out / "run.json")
+        if not summary or summary["format_version"] != 1:
+            return
+        files = (out / "predictions" / name for name in (out / "predictions").listing(recursive=True))
+        published = (read_provenance(file) for file in files if file.name.endswith(".parquet"))
+        if not any(each and each["format_version"] == 1 for each in published):
+            for folder in trials_left(self.plan.work):
+                folder.remove()
 
     def _adopt_trial(self, model: PlannedModel) -> None:
         old, new = self._names.trial_folder(model), model.trial.folder
