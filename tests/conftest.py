@@ -9,6 +9,10 @@ from fairscale_ray.common.quiet import NO_TELEMETRY
 os.environ.update(NO_TELEMETRY, OMP_NUM_THREADS="1")  # the networks here are too small to gain from threads
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):  # never a cluster or a server of the user's
     os.environ.pop(name, None)
+# Nor a real bucket, or the metadata address that AWS's client asks for credentials.
+os.environ.update(
+    AWS_ENDPOINT_URL="http://127.0.0.1:9", AWS_EC2_METADATA_DISABLED="true", AWS_DEFAULT_REGION="us-east-1"
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

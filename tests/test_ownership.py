@@ -68,6 +68,7 @@ def test_inspecting_again_keeps_what_a_user_put_in_the_gallery(tmp_path):
     fairscale_ray.inspect(study, out)
     for records in list(out.rglob(RECORDS)):  # as 0.1.0 left it
         shutil.rmtree(records)
+    (out / "splits.csv").unlink()
     fairscale_ray.inspect(study, out, overrides={"inspect.gallery": 1})
     assert sorted(file.name for file in out.glob("patient-images/gallery/*.png")) == [
         "1.png",

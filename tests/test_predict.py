@@ -48,7 +48,7 @@ def test_the_commands_output_goes_straight_into_audit(trained, tmp_path):
     driving.command(
         "audit", tmp_path / "scores.csv", "--demographics", root / "manifest.csv", *columns, "--out", tmp_path
     )
-    assert pd.read_csv(tmp_path / "metrics.csv")["images"].max() == len(pd.read_csv(root / "manifest.csv"))
+    assert pd.read_csv(tmp_path / "metrics.csv")["images"].max() == len(trained[2])  # the test split
 
 
 def test_an_unreadable_image_keeps_its_row(trained, tmp_path):

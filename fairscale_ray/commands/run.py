@@ -63,9 +63,10 @@ def run(
     `study` is a file or a mapping. `overrides` are dotted keys: `{"train.epochs": 5}` or `["train.epochs=5"]`.
     Finished results that other settings or data made are replaced only with `overwrite`.
     """
-    study, folder, terminal = load_study(study, data, overrides), Output.folder(out, "study"), Terminal(quiet)
+    study, terminal = load_study(study, data, overrides), Terminal(quiet)
     server = study.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")
-    check_output(folder, server)
+    check_output(Location.of(out), server)  # before any bucket is asked about it
+    folder = Output.folder(out, "study")
     names = output_names(study, server)
     folder.reserve(*names)
     complete_settings(

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import binom
 from scored_cohorts import audited, one, scored_table
 from sklearn.metrics import roc_auc_score
 
@@ -153,9 +154,11 @@ def test_the_skewed_nih_model_fails_and_the_baseline_does_not(shared_data):
 def test_error_rates_hold_in_a_quick_simulation_where_resampling_images_fails():
     runs = 100
     rates = simulate(Setting(patients=1000, prevalence=0.25, miscalibration=0.5), runs)
-    allowance = 3 * np.sqrt(0.05 * 0.95 / runs)  # each rate is the worst of many cells
-    assert min(rate for name, rate in rates.items() if name.startswith("coverage")) >= 0.95 - allowance
-    assert max(rate for name, rate in rates.items() if name.startswith("false")) <= 0.05 + allowance
+    coverages = [rate for name, rate in rates.items() if name.startswith("coverage")]
+    errors = [rate for name, rate in rates.items() if name.startswith("false")]
+    worst_by_chance = binom.isf(0.05 / 200, runs, 0.05) / runs  # some 200 cells lie behind these rates
+    assert min(coverages) >= 1 - worst_by_chance and np.mean(coverages) >= 0.93
+    assert max(errors) <= worst_by_chance and np.mean(errors) <= 0.05
     assert rates["*resampling images: coverage of TPR*"] < 0.85
     assert rates["*resampling images: false alarm in TPR*"] > 0.2
 

@@ -52,7 +52,9 @@ def test_recommended_removes_most_of_the_planted_gap(folder):
 
 
 def test_group_thresholds_equalise_validation_tpr_and_share_the_trained_model(folder):
-    plain, split = local.train(folder, LONGER | {"methods": ["baseline", "group-threshold"]})[1]
+    plain, split = local.train(
+        folder, LONGER | {"methods": ["baseline", "group-threshold"], "data.phantom.validation": 200}
+    )[1]
     assert plain.trial.folder == split.trial.folder
     assert abs(np.diff(by_sex(split, tpr, "validation")).item()) < 0.08
     assert set(read_card(plain.evaluation.folder).thresholds) == {""}
