@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from fairscale_ray.common.errors import InputError, some
-from fairscale_ray.common.joins import look_up
+from fairscale_ray.common.joins import among, look_up
 from fairscale_ray.common.tables import as_ids, find_column, id_key
 
 # Finest first, as an exam may have several images.
@@ -64,9 +64,9 @@ class Keys:
         return Keys((self.first + " " + exams.first).rename(name), self.second + " " + exams.second)
 
     def _check(self) -> None:
-        matched = self.first.isin(self.second.dropna())
-        spare = self.second[~self.second.isin(self.first.dropna())].dropna()
-        if (respelt := id_key(self.first[~matched].dropna()).isin(id_key(spare))).any():
+        matched = among(self.first, self.second)
+        spare = self.second[~among(self.second, self.first)].dropna()
+        if (respelt := among(id_key(self.first[~matched]), id_key(spare))).any():
             raise InputError(
                 f"{respelt.sum():,} ids in {self.first.name!r}, such as {self.first[respelt.idxmax()]!r}, match the "
                 "second table only without their leading zeros or in another case. Save the id column as text, "
@@ -88,7 +88,7 @@ def join(
     Where rows with one id disagree, that value is missing, as no row is preferred to another. In a `decisive`
     column, such as a label, that is refused: the key is too coarse, and one of `shared` may be finer.
     """
-    used = keys.second.isin(keys.first.dropna())
+    used = among(keys.second, keys.first)
     values, disputed = look_up(keys.first, other, keys.second)
     for name in disputed.columns[disputed.any()].intersection(decisive):
         offer = f" Both tables also have {some(map(repr, shared))}." if shared else ""
@@ -97,7 +97,7 @@ def join(
             f"than one {name!r}. Keep one row for each, or join on a finer id with --on.{offer}"
         )
     unmatched = f"Rows with no match in the second table, whose {', '.join(other.columns)} count as missing"
-    ours = {unmatched: ~keys.first.isin(keys.second.dropna())}
+    ours = {unmatched: ~among(keys.first, keys.second)}
     for name, rows in disputed.items():
         ours[f"Rows whose matches in the second table disagree on {name}, which counts as missing"] = rows
     repeated = used & keys.second.duplicated()

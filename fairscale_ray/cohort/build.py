@@ -21,6 +21,7 @@ from fairscale_ray.cohort.splits import as_assignment
 from fairscale_ray.cohort.thinning import thin
 from fairscale_ray.common.errors import InputError, some, suggest
 from fairscale_ray.common.groups import assign_groups, attribute_name, recode
+from fairscale_ray.common.joins import among
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import as_ids, find_column, id_key
 from fairscale_ray.imaging.files import VOLUME_SUFFIXES
@@ -150,7 +151,7 @@ def _stated_splits(
     split, patients = settings.split, cohort.rows["patient"]
 
     def require_a_match(listed: pd.Series, setting: str) -> None:
-        if not id_key(records.patient).isin(id_key(listed)).any():
+        if not among(id_key(records.patient), id_key(listed)).any():
             raise InputError(
                 f"No patient in {getattr(split, setting)} is in the dataset, whose ids look like "
                 f"{records.patient.iloc[0]!r}. Check data.split.{setting}."
@@ -165,7 +166,7 @@ def _stated_splits(
             folder.read(folder.root.resolve(split.test_patients), ["patient"])["patient"]
         ).dropna()
         require_a_match(listed, "test_patients")
-        tested = id_key(patients).isin(id_key(listed))
+        tested = among(id_key(patients), id_key(listed))
         return as_assignment(patients, tested.map({True: "test", False: "train"}).to_frame("split"))
     if split.official and records.split is None:
         raise InputError("This dataset comes with no split. Remove data.split.official.")

@@ -10,6 +10,7 @@ import pandas as pd
 from pyarrow import fs
 
 from fairscale_ray.common.errors import InputError, some
+from fairscale_ray.common.joins import among
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import UTF8, read_table
 from fairscale_ray.imaging.files import IMAGE_SUFFIXES
@@ -120,7 +121,7 @@ class Folder:
         stamp = image.map((candidates if parts else self.files).set_index("file")["stamp"]).astype("str")
         stamp[outside] = [_stamp(Location.of(path).info()) for path in image[outside]]
         if (lost := stamp.isna() & ~outside).any():
-            unclaimed = candidates[~candidates["file"].isin(image[~lost])]
+            unclaimed = candidates[~among(candidates["file"], image[~lost])]
             found = _stand_ins(image[lost], parts, unclaimed)
             image[found.index], stamp[found.index] = found["file"], found["stamp"]
         path = image.where(outside, f"{self.root.uri.rstrip('/')}/" + image)

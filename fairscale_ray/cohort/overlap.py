@@ -8,6 +8,7 @@ from scipy.special import bdtrc
 
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.common.errors import InputError, some
+from fairscale_ray.common.joins import among
 from fairscale_ray.common.tables import id_key
 
 # Formats whose patient ids come from one register.
@@ -31,7 +32,7 @@ def refuse_shared_images(images: pd.Series) -> None:
 
 
 def refuse_shared_files(own: Cohort, external: Cohort) -> None:
-    refuse_shared_images(external.rows["image"][_files(external).isin(_files(own))])
+    refuse_shared_images(external.rows["image"][among(_files(external), _files(own))])
 
 
 def _files(cohort: Cohort) -> pd.Series:

@@ -6,16 +6,19 @@ import pandas as pd
 
 from fairscale_ray.cohort.splits import as_assignment, fold_columns
 from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.joins import among
 from fairscale_ray.common.storage import Location
-from fairscale_ray.common.tables import UTF8, as_ids, id_key, read_table
+from fairscale_ray.common.tables import as_ids, id_key, read_table
 
 
-def read_split_table(file: Location, folds: int | None, encoding: str = UTF8) -> pd.DataFrame:
-    table = read_table(file, ["patient"], encoding)
-    found = sum(bool(re.fullmatch(r"split_in_fold_\d+", name)) for name in table.columns)
+def read_split_table(file: Location, folds: int | None) -> pd.DataFrame:
+    found = sum(
+        bool(re.fullmatch(r"split_in_fold_\d+", name)) for name in read_table(file, ["patient"]).columns
+    )
     if found != (folds or 0):
         raise InputError(f"{file} has {found or 'no'} folds. Set data.split.folds to {found or 'null'}.")
-    table = read_table(table, fold_columns(folds))[["patient", *fold_columns(folds)]]
+    columns = ["patient", *fold_columns(folds)]
+    table = read_table(file, columns)[columns]
     table["patient"] = as_ids(table["patient"])
     if table["patient"].isna().any():
         raise InputError(f"{file} has a row with no patient. Fill it in or remove it.")
@@ -32,5 +35,5 @@ def split_table(patients: pd.Series, assignment: pd.DataFrame, earlier: pd.DataF
     table = assignment.loc[id_key(patients)].reset_index(drop=True)
     table.insert(0, "patient", patients.to_numpy())
     if earlier is not None:
-        table = pd.concat([table, earlier[~id_key(earlier["patient"]).isin(assignment.index)]])
+        table = pd.concat([table, earlier[~among(id_key(earlier["patient"]), assignment.index)]])
     return table.sort_values("patient", ignore_index=True)

@@ -44,6 +44,8 @@ def split_patients(
 ) -> pd.DataFrame:
     """The assignment of the cohort's patients. If `stated` has no validation patients, training gives some."""
     strata = _strata(cohort)
+    if stated is None and held is not None and (held.index.get_indexer(strata.index) >= 0).all():
+        return held.loc[strata.index]
     tested = _drawn_test(cohort, strata, settings)
     assignment = pd.DataFrame(index=strata.index)
     for column, in_test in zip(fold_columns(settings.folds), tested, strict=True):

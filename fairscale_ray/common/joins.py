@@ -1,6 +1,11 @@
-"""The keyed join."""
+"""Matching the ids of two tables."""
 
 import pandas as pd
+
+
+def among(ids: pd.Series, others: pd.Series | pd.Index) -> pd.Series:
+    """As `isin`, which is ten times slower on many strings. A missing id matches nothing."""
+    return pd.Series(pd.Index(others.dropna().unique()).get_indexer(ids) >= 0, ids.index)
 
 
 def look_up(keys: pd.Series, table: pd.DataFrame, table_keys: pd.Series) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -8,7 +13,7 @@ def look_up(keys: pd.Series, table: pd.DataFrame, table_keys: pd.Series) -> tupl
 
     Rows with one key are merged. Where they state different values, none is preferred, so the result is NaN.
     """
-    used = table_keys.isin(keys.dropna()).to_numpy()
+    used = among(table_keys, keys).to_numpy()
     values = table[used].set_axis(pd.Index(table_keys[used], name=None))
     disputed = pd.DataFrame(False, values.index, values.columns)
     if values.index.has_duplicates:

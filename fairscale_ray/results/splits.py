@@ -11,6 +11,7 @@ from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.cohort.split_file import assignment_in, split_table
 from fairscale_ray.cohort.splits import fold_columns, split_patients
 from fairscale_ray.common.errors import some
+from fairscale_ray.common.joins import among
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import id_key, read_table, write_csv
 from fairscale_ray.results.folder import SPLITS, FolderState
@@ -103,7 +104,7 @@ def _recovered(
     if predictions:
         assignment = _corrected(assignment, read_parquet(predictions))
     patients = listing.cohort.rows["patient"]
-    return split_table(patients[id_key(patients).isin(assignment.index)], assignment, None), rule
+    return split_table(patients[among(id_key(patients), assignment.index)], assignment, None), rule
 
 
 def _corrected(drawn: pd.DataFrame, predictions: pd.DataFrame) -> pd.DataFrame:
