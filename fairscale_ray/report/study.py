@@ -43,6 +43,6 @@ def study_sections(findings: Findings) -> list[Section]:
         cohort_section(record.cohort),
         *(cohort_section(cohort, f"The cohort {name}") for name, cohort in record.external.items()),
         *(inspection_sections(record.inspection) if record.inspection else []),
-        curves_section(record.models),
+        curves_section(record.models, record.study.primary.attribute),
         computed,
     ]

@@ -9,8 +9,6 @@ from fairscale_ray.analysis.record import ModelRecord
 from fairscale_ray.report.section import Callout, Details, Figure, Section, Table
 from fairscale_ray.report.style import panels, series, styled
 
-CURVES = {"train-loss": "Training objective", "loss": "Validation loss", "auroc": "Validation AUROC"}
-
 
 def failure_section(failures: Iterable[str]) -> Section:
     """An exception's text may hold a path, so only the trials are named."""
@@ -19,10 +17,15 @@ def failure_section(failures: Iterable[str]) -> Section:
 
 
 @styled()
-def curves_section(models: Sequence[ModelRecord]) -> Section:
+def curves_section(models: Sequence[ModelRecord], attribute: str) -> Section:
+    curves = {"train-loss": "Training objective", "loss": "Validation loss"}
+    if all(model.curves_by == attribute for model in models):  # a shortcut cannot inflate this one
+        curves["within-group-auroc"] = "Validation AUROC within groups"
+    else:
+        curves["auroc"] = "Validation AUROC"
     methods = list(dict.fromkeys(model.method for model in models))
-    figure, axes = panels(1, len(CURVES), legend=methods)
-    for panel, (measure, title) in zip(axes[0], CURVES.items(), strict=True):
+    figure, axes = panels(1, len(curves), legend=methods)
+    for panel, (measure, title) in zip(axes[0], curves.items(), strict=True):
         for model in models:
             values = [epoch[measure] for epoch in model.history]
             style = series(methods.index(model.method), linewidth=0.8, markersize=2.5)
