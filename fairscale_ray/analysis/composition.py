@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
+from fairscale_ray.analysis.inspection import CLASSES
 from fairscale_ray.auditing.metrics import ALPHA
 from fairscale_ray.auditing.verdicts import MOST_UNCOVERED
 from fairscale_ray.cohort import weights
@@ -13,7 +14,6 @@ from fairscale_ray.cohort.manifest import AGE_YEARS, ALL, NOT_STATED, SPLITS, TH
 from fairscale_ray.common.groups import group_order
 from fairscale_ray.common.small_cells import FEWEST_PATIENTS, enough
 
-CLASSES = ["positive_patients", "negative_patients"]
 TYPICAL_RATE = 0.8  # the true-positive rate assumed when forecasting an interval
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from fairscale_ray.analysis.gallery import patient_galleries
-from fairscale_ray.analysis.inspection import Inspection, inspect_cohort
+from fairscale_ray.analysis.inspecting import inspect_cohort
+from fairscale_ray.analysis.inspection import Inspection
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.common.errors import some
 from fairscale_ray.common.storage import Location

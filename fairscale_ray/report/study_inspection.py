@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fairscale_ray.analysis.composition import CLASSES
-from fairscale_ray.analysis.inspection import Inspection
+from fairscale_ray.analysis.inspection import CLASSES, Inspection
 from fairscale_ray.common.small_cells import CountRule, enough
 from fairscale_ray.report import inspection_figures as figures
 from fairscale_ray.report.section import Block, Callout, Cell, Details, Figure, Points, Section, Table

@@ -7,7 +7,7 @@ import pandas as pd
 import yaml
 
 from fairscale_ray.analysis.encoding import Guesses, reading_table
-from fairscale_ray.analysis.inspection import inspect_cohort
+from fairscale_ray.analysis.inspecting import inspect_cohort
 from fairscale_ray.analysis.record import ModelRecord, PredictionsRecord, StudyRecord
 from fairscale_ray.common.storage import Location, fingerprint
 from fairscale_ray.common.versions import STUDY_LIBRARIES, versions
