@@ -36,8 +36,6 @@ class Compute(ExitStack):
 
     def decode(self, plan: Plan) -> Sharded:
         """The plan's cohorts with all their shards built."""
-        if plan.is_decoded:
-            return plan.sharded
         self._build_shards(plan)
         sharded = {name: with_receipts(each) for name, each in plan.sharded.items()}
         if not all(each.decoded for each in sharded.values()):

@@ -153,8 +153,11 @@ def _search(plan: Plan, compute: Compute, format_1: Format1) -> Searched:
 def _train(
     request: Request, plan: Plan, searched: Searched, compute: Compute, format_1: Format1, curves: LiveCurves
 ) -> Trained:
+    epochs_logged: dict[PlannedModel, int] = {}
+
     def watch(model: PlannedModel, history: History) -> None:
-        if model.arm.audited:
+        if model.arm.audited and len(history) > epochs_logged.get(model, 0):
+            epochs_logged[model] = len(history)
             curves.log(replace(record_model(model), history=history))
 
     models = plan.models(searched.picks)
@@ -167,7 +170,7 @@ def _train(
     lines = [f"{title}: {reason}" for title, reason in failures.items()]
     for line in lines:
         print(f"Failed: {line}")  # to ray.log; the report leaves the reason out
-    results = finished_results(plan, models)
+    results = finished_results(plan, [model for model in models if model not in failed])
     if not any(result.arm.audited for result in results):
         raise RunError("\n".join([f"No trial finished. {request.out / 'ray.log'} has the details.", *lines]))
     return Trained(results, failed, failures)

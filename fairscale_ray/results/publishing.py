@@ -1,6 +1,7 @@
 """The models and predictions that users see, copied out of the work folder."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -69,9 +70,8 @@ class Result:
         )
 
 
-def finished_results(plan: Plan, models: Sequence[PlannedModel]) -> list[Result]:
+def finished_results(plan: Plan, finished: Sequence[PlannedModel]) -> list[Result]:
     """A seed that lacks a fold has tested only some of the patients, so it is left out."""
-    finished = (model for model in models if not model.evaluation.missing())
     by_seed = groupby(finished, lambda model: (model.arm, model.seed))
     results = (Result(plan, arm, seed, list(folds)) for (arm, seed), folds in by_seed)
     return [result for result in results if len(result.models) == len(plan.folds)]
@@ -92,11 +92,12 @@ def publish(result: Result, out: Location) -> None:
 
 def _remove_other_folds(result: Result, out: Location) -> None:
     """Models that this result replaces, from when the study had another number of folds."""
-    folder, wanted = out / "models" / result.path, [model_folder(model, out) for model in result.models]
-    for name in folder.listing(recursive=True):
-        file = folder / name
-        if file.name in (CARD, WEIGHTS) and file.parent not in wanted:
-            file.remove()
+    seed, wanted = out / "models" / result.path, [model_folder(model, out) for model in result.models]
+    folds = [seed / name for name in seed.listing() if re.fullmatch(r"fold-\d+", name)]
+    for folder in (seed, *folds):
+        if folder not in wanted:
+            (folder / CARD).remove()
+            (folder / WEIGHTS).remove()
 
 
 def _publish_model(model: PlannedModel, plan: Plan, out: Location) -> None:

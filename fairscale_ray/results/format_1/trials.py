@@ -64,7 +64,7 @@ class Format1:
 
     def adopt(self, models: Sequence[PlannedModel]) -> None:
         """Copies first and removes last, so that a run may die at any moment."""
-        adopted = [model for model in models if model.evaluation.missing() and self.can_adopt(model)]
+        adopted = [model for model in models if self.can_adopt(model) and model.evaluation.missing()]
         for model in adopted:
             if not model.trial.is_trained():
                 self._adopt_trial(model)
