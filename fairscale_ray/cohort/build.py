@@ -105,9 +105,9 @@ def _read(settings: DataSettings, cache: Location) -> tuple[Folder, Records]:
 
 
 def _map_columns(table: pd.DataFrame, settings: DataSettings) -> None:
-    for name, cells in {
-        name: _column(table, own, "columns") for name, own in settings.columns.items()
-    }.items():
+    # All are found before any is set, since two columns may swap names.
+    mapped = {name: _column(table, own, "columns") for name, own in settings.columns.items()}
+    for name, cells in mapped.items():
         table[name] = cells
     for name, groups in settings.recode.items():
         if name not in BUILT_IN.get(settings.format, {}):  # the reader has recoded those, over its own tables

@@ -88,7 +88,7 @@ def test_other_pixels_are_never_taken_for_its_own(tmp_path):
     file, out = unpack(tmp_path)
     root = shutil.copytree(next(out.rglob("manifest.csv")).parent, tmp_path / "data")
     shutil.copy(root / "images/P1_0.png", root / "images/P0_0.png")
-    with pytest.raises(InputError, match="the images, labels or splits"):
+    with pytest.raises(InputError, match="changed since: the pixels"):
         fairscale_ray.run(file, out, root, ["data.format=table"])
     fairscale_ray.run(file, out, root, ["data.format=table"], overwrite=True)
     assert len(list(out.glob("work/trials/*"))) == 5  # the old ones are gone

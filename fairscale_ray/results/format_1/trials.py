@@ -21,7 +21,12 @@ from fairscale_ray.results.loading import read_provenance
 from fairscale_ray.training.settings import MONITORS_BY_GROUP
 from fairscale_ray.training.trial import HISTORY
 
-DATA = "the images, labels or splits (a folder of 0.1.0 must be run once as it was before patients are added)"
+ROWS = "the images, labels or splits (a folder of 0.1.0 must be run once as it was before patients are added)"
+PIXELS = (
+    "the pixels (JPEG, DICOM and 16-bit files may decode otherwise than in 0.1.0), the test rows or the primary "
+    "attribute's groups"
+)
+# `groups` covers the training and validation rows, and `data` their pixels too.
 _OF_DATA = ("data", "groups", "shuffle")
 
 
@@ -50,7 +55,9 @@ class Format1:
         )
         for target in published["data"].keys() & model.evaluation.targets.keys():
             same_data &= published["data"][target][fold] == self._names.target_digest(model, target)
-        return changes if same_data or not self.plan.is_decoded else [*changes, DATA]
+        if not same_data and self.plan.is_decoded:
+            changes.append(PIXELS if old["groups"] == new["groups"] else ROWS)
+        return changes
 
     def can_adopt(self, model: PlannedModel) -> bool:
         if not self._has_trials or not self.plan.is_decoded:
@@ -58,6 +65,11 @@ class Format1:
         old, reads = self._names.trial_folder(model), model.arm.reads
         if not all(is_whole(old / name) for name in (HISTORY, CARD, WEIGHTS)):
             return False
+        if (
+            model.trial.is_trained()
+            and (model.trial.folder / WEIGHTS).read_bytes() != (old / WEIGHTS).read_bytes()
+        ):
+            return False  # it has been trained again since, so the old scores are another network's
         if reads and self._names.group_names[reads] != self.plan.group_names[reads]:
             return False
         return not any(faults(model.trial, (old / CARD).read_json()["provenance"]["workers"]))
