@@ -84,6 +84,19 @@ def test_its_arms_can_be_taken_over_one_by_one_and_a_change_is_still_refused(tmp
     pd.testing.assert_frame_equal(driving.predictions(out)["dfr+group-threshold/seed-0.parquet"], before)
 
 
+def test_its_scores_are_never_paired_with_a_network_trained_since(tmp_path):
+    file, out = unpack(tmp_path)
+    fairscale_ray.run(
+        file, out, overrides={"methods": ["baseline"], "audit.primary.attribute": "age"}, overwrite=True
+    )
+    fairscale_ray.run(file, out, overrides={"methods": ["baseline", "dfr+group-threshold"]})
+    own = driving.predictions(out)["dfr+group-threshold/seed-0.parquet"].set_index("image")
+    found = fairscale_ray.predict(out / "models/dfr+group-threshold/seed-0", next(out.rglob("manifest.csv")))
+    np.testing.assert_allclose(found.set_index("path")["Nodule"][own.index], own["score_Nodule"], atol=1e-4)
+    old = driving.predictions(unpack(tmp_path / "then")[1])["dfr+group-threshold/seed-0.parquet"]
+    assert not np.allclose(own["score_Nodule"], old["score_Nodule"])
+
+
 def test_other_pixels_are_never_taken_for_its_own(tmp_path):
     file, out = unpack(tmp_path)
     root = shutil.copytree(next(out.rglob("manifest.csv")).parent, tmp_path / "data")
