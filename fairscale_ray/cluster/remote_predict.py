@@ -50,4 +50,7 @@ def score_on_cluster(model: Model, table: pd.DataFrame) -> Iterator[ScoredBatch]
             num_gpus=layout.gpus,
         )
         for batch in scored.iter_batches(batch_size=None):
-            yield ScoredBatch(batch["scores"], list(batch["problems"]))
+            # Arrow turns a column of nothing but None into NaN.
+            yield ScoredBatch(
+                batch["scores"], [None if pd.isna(each) else each for each in batch["problems"]]
+            )

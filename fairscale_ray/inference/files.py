@@ -85,7 +85,7 @@ def load_batches(table: pd.DataFrame, card: ModelCard, size: int) -> Iterator[Ba
         batch = Batch(rows, np.zeros((len(rows), *preprocessing.shape), np.uint8), [None] * len(rows))
         for at, (file, mask) in enumerate(zip(files[rows], masks[rows], strict=True)):
             try:
-                if file is None or (uses_masks and mask is None):
+                if pd.isna(file) or (uses_masks and pd.isna(mask)):
                     raise UnreadableImage("its path or mask is blank")
                 (batch.pixels[at],) = load_preprocessed(file, mask if uses_masks else None, [preprocessing])
             except UnreadableImage as error:
