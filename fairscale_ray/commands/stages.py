@@ -81,7 +81,8 @@ def carry_out(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplit
         splits.save(out)
         tracker = Tracker(request.server, study.name, out, FolderState.of(out).identity)
         searched = _search(plan, compute, format_1)
-        _refuse_to_replace(request, plan, searched.picks, format_1)
+        if searched.searches:  # only now are the searched arms' models known
+            _refuse_to_replace(request, plan, searched.picks, format_1)
         trained = _train(request, plan, searched, compute, format_1, LiveCurves(tracker))
 
     for result in trained.results:

@@ -11,9 +11,8 @@ def shuffle(slots: np.ndarray, shards: Shards, random: np.random.Generator) -> n
     """A permutation that shuffles the shards, then the rows within each window of them."""
     used, shard = np.unique(slots // shards.rows, return_inverse=True)
     windows = -(-len(used) // shards.window)
-    tickets = random.random(
-        len(slots)
-    )  # first, so that in one window the order does not depend on the shards
+    # Drawn first, so that in one window the order does not depend on the shards.
+    tickets = random.random(len(slots))
     window = random.permutation(len(used)) * windows // max(len(used), 1)  # of even size, none tiny
     return np.lexsort((tickets, window[shard]))
 

@@ -43,9 +43,8 @@ class Method(nn.Module):
     """Its dataclass fields are its settings; its parameters and buffers go into checkpoints."""
 
     after_training: ClassVar[bool] = False  # leaves training alone, so arms with and without it share a model
-    revision: ClassVar[int] = (
-        0  # raise it when a mend changes what the method does, so that its results are redone
-    )
+    # Raise it when a mend changes what the method does, so that its results are redone.
+    revision: ClassVar[int] = 0
     pictures_only: ClassVar[bool] = False
     routes: ClassVar[bool] = False  # a network per group of its attributes
     correction_order: ClassVar[int] = 0  # its weights and offsets see what those of a lower order leave

@@ -82,7 +82,8 @@ class Plan:
         """By arm, seed and fold. A searched arm is left out of the folds where it has no pick."""
         models = []
         for arm, seed, fold in product(self.arms, self.study.seeds, self.folds):
-            if candidate := picks.get((arm, fold)) if arm.is_searched else arm.candidates[0]:
+            candidate = picks.get((arm, fold)) if arm.is_searched else arm.candidates[0]
+            if candidate:
                 models.append(self.model(arm, candidate, seed, fold))
         return models
 
