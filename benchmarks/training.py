@@ -22,6 +22,7 @@ from fairscale_ray.models.backbones.registry import build_backbone, build_networ
 from fairscale_ray.models.devices import on_device, tune_device, uses_bf16
 from fairscale_ray.models.model import Model
 from fairscale_ray.results.publishing import model_folder
+from fairscale_ray.training.feeds import PixelFeed
 from fairscale_ray.training.loop import Loop
 from tests import local
 
@@ -46,8 +47,7 @@ def our_loop(planned, steps):
         parts,
         rows,
         trial.validation.rows,
-        trial.train.shards,
-        scorer,
+        PixelFeed(trial.train.shards, scorer, trial.distortions, local.CPU),
         local.CPU,
         trial.settings,
         0,
@@ -89,7 +89,9 @@ def steady_state(folder, study):
 
 def every_method(folder, study):
     """Epochs alternate with bare steps, so that both meet the same noise."""
-    names = [name for name, cls in METHODS.items() if not cls.after_training]
+    names = [
+        name for name, cls in METHODS.items() if not (cls.after_training or cls.overrides("second_stage"))
+    ]
     settings = {
         "model": {"name": "resnet18", "pretrained": False},
         "data.image_size": 128,

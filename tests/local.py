@@ -6,12 +6,19 @@ from fairscale_ray.cohort.build import external_cohort, list_cohort, split_cohor
 from fairscale_ray.cohort.splits import split_patients
 from fairscale_ray.commands.stages import make_plan
 from fairscale_ray.common.storage import Location
+from fairscale_ray.feed.features import PLAIN
 from fairscale_ray.feed.shards import ensure_shards
+from fairscale_ray.inference.scoring import Scorer
+from fairscale_ray.models.network import Network
 from fairscale_ray.planning.cohorts import accept_cohorts, list_own_cohort
-from fairscale_ray.planning.initial_weights import fetch_initial_weights
+from fairscale_ray.planning.given_features import store_given_features
+from fairscale_ray.planning.initial_weights import draw_encoder, fetch_initial_weights
 from fairscale_ray.results import publishing
 from fairscale_ray.results.splits import hold_splits
 from fairscale_ray.study.loading import load_study
+from fairscale_ray.training.cached import Memory
+from fairscale_ray.training.embedding import for_encoder
+from fairscale_ray.training.evaluation import Evaluator
 from fairscale_ray.training.process_group import ProcessGroup
 from fairscale_ray.training.worker import run_trial
 
@@ -72,8 +79,25 @@ def train(folder, overrides=(), study=TINY, group=CPU):
     for model in models:
         if model.evaluation.missing():
             fetch_initial_weights(model.trial.model, model.trial.preprocessing, made.work)
+            if model.trial.encoder and group.is_leader:
+                embed(made, model.evaluation)
             run_trial([model.evaluation], group)
+            if group.size > 1 and group.is_leader:
+                Evaluator(model.trial, Memory()).run(model.evaluation)
+            group.gather(None)
     return made, models
+
+
+def embed(made, evaluation):
+    encoder = evaluation.trial.encoder
+    if encoder.weights is None:
+        return store_given_features(made, encoder.store(PLAIN))
+    draw_encoder(encoder)
+    for embedding in for_encoder([evaluation]):
+        backbone = encoder.load()
+        scorer = Scorer.of(CPU.device, backbone.mean, backbone.std, encoder.precision)
+        embedding.run(Network(backbone.module, backbone.width, 1), scorer)
+    return None
 
 
 def publish(folder, overrides=(), study=TINY):

@@ -6,11 +6,11 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from fairscale_ray.auditing.validation import auroc
 from fairscale_ray.feed.pipeline import pipeline
 from fairscale_ray.methods import METHODS
 from fairscale_ray.methods.objective import Objective
 from fairscale_ray.training.process_group import ProcessGroup
-from fairscale_ray.training.validation import auroc
 from fairscale_warp import KINDS, Distortions, Jitter, warp
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]

@@ -41,7 +41,7 @@ def class_images(
     cohort: Cohort, split: np.ndarray, preprocessing: Preprocessing, settings: InspectSettings
 ) -> list[ClassImages]:
     """From the training split. Classes with too few readable patients are left out."""
-    rows = cohort.rows[(split == "train") & cohort.rows["stamp"].notna()]
+    rows = cohort.rows[(split == "train") & cohort.has_file]
     # One order for all classes, so that they share most of the images that have to be decoded.
     rows = rows.iloc[np.argsort(lottery(rows["image"], settings.seed, "class images"))]
     classes = {

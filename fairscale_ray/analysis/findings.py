@@ -35,6 +35,8 @@ class Findings:
         return {
             "selection": record.selection,
             "searches": pd.concat(record.searches) if record.searches else pd.DataFrame(),
+            "tradeoff": record.tradeoff,
+            "repairs": record.repairs,
             "probes": record.probes,
             "attribute_networks": record.attribute_networks,
         }
@@ -45,12 +47,14 @@ def audit_study(record: StudyRecord, predictions: Iterable[Predictions]) -> Find
     cohorts, labels = {"test": record.cohort, **record.external}, record.study.data.labels
     scored: dict[str, list[Scored]] = {target: [] for target in cohorts}
     images: dict[str, pd.Series] = {}
+    uses_groups = set(record.acted_on["method"])
     for method, seed, table in predictions:
         for target in cohorts:
             rows = table[table["split"] == target]
             scores = rows[[f"score_{label}" for label in labels]].to_numpy()
             thresholds = rows[[f"threshold_{label}" for label in labels]].to_numpy()
-            scored[target].append(Scored(method, seed, scores, thresholds))
+            evened = target == "test" and bool(record.study.data.split.folds) and method in uses_groups
+            scored[target].append(Scored(method, seed, scores, thresholds, evened))
             images[target] = rows["image"]  # the same for every model
     audits = [_audit(record.study, cohorts[name], images[name], scored[name], name) for name in cohorts]
     return Findings(record, audits)

@@ -28,7 +28,7 @@ def patient_galleries(
     cohort: Cohort, preprocessing: Preprocessing, settings: InspectSettings
 ) -> dict[str, Gallery]:
     """Per image id, for a few training images. These show patients, so they never go in a report."""
-    rows = cohort.rows[(cohort.rows["split"] == "train") & cohort.rows["stamp"].notna()]
+    rows = cohort.rows[(cohort.rows["split"] == "train") & cohort.has_file]
     rows = rows.iloc[np.argsort(lottery(rows["image"], settings.seed, "gallery"))[: 2 * settings.gallery]]
     galleries: dict[str, Gallery] = {}
     for image, path, mask in rows[["image", "path", "mask"]].to_numpy():

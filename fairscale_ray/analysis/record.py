@@ -1,6 +1,6 @@
 """All that a study leaves behind besides its predictions, as plain tables and arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -55,3 +55,6 @@ class StudyRecord:
     attribute_networks: pd.DataFrame
     explanation: Explanation | None
     inspection: Inspection | None
+    tradeoff: pd.DataFrame = field(default_factory=pd.DataFrame)
+    repairs: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """`method, seed, fold, label, attribute, applied, reason, ranking_differs`: what each repair found."""

@@ -1,7 +1,7 @@
 """The audit of any number of models on one cohort."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -131,6 +131,7 @@ class _Tables:
         def each_seed() -> Iterator[Estimates]:
             for model in runs:
                 estimates = measure(self.population, self.resamples, model, self.measured, match_tpr)
+                estimates = replace(estimates, evened=model.evened_across_folds)
                 if model.seed is not None:
                     self._add(model.method, str(model.seed), estimates)
                 yield estimates

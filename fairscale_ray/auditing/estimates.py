@@ -1,7 +1,7 @@
 """Estimates with their uncertainty, their averages over labels and seeds, and their intervals."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
 from statistics import NormalDist
 from typing import Any
@@ -28,6 +28,8 @@ class Estimates:
     slack: np.ndarray
     """How far below and above the estimate (last axis) bias alone could put the truth. Only ECE has any."""
     note: np.ndarray
+    evened: bool = field(default=False, kw_only=True)
+    """See `Scored.evened_across_folds`."""
 
     @cached_property
     def value(self) -> np.ndarray:
@@ -68,10 +70,12 @@ class Estimates:
 
     def only(self, metrics: list[str]) -> "Estimates":
         which = [self.metrics.index(metric) for metric in metrics]
-        return Estimates(metrics, **{name: array[:, which] for name, array in self._arrays().items()})
+        return replace(
+            self, metrics=metrics, **{name: array[:, which] for name, array in self._arrays().items()}
+        )
 
     def _arrays(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        return {each.name: getattr(self, each.name) for each in fields(self)[1:-1]}
 
     def bounds(
         self, tail: float | np.ndarray, growth: float | np.ndarray = 1.0
@@ -163,10 +167,10 @@ def centred(replicates: np.ndarray) -> np.ndarray:
 
 def joined(parts: list[Estimates], axis: int) -> Estimates:
     metrics = [metric for part in parts for metric in part.metrics] if axis == 1 else parts[0].metrics
-    arrays = {
+    arrays: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts], axis) for name in parts[0]._arrays()
     }
-    return Estimates(metrics, **arrays)
+    return replace(parts[0], metrics=metrics, **arrays)
 
 
 def over_seeds(runs: Iterable[Estimates]) -> Estimates:
@@ -183,6 +187,7 @@ def over_seeds(runs: Iterable[Estimates]) -> Estimates:
             np.minimum(mean.size, run.size),
             mean.slack + (run.slack - mean.slack) * share,
             np.where(np.isnan(run.value) | (mean.note == ""), run.note, mean.note),
+            evened=mean.evened,
         )
     return mean
 

@@ -30,8 +30,13 @@ def gap_low(each: Estimates, alpha: float = ALPHA, growth: float | np.ndarray = 
 
 
 def gap_high(each: Estimates, growth: float | np.ndarray = 1.0) -> np.ndarray:
-    """This misses only if the bound on the truly widest pair does, so the pairs need no correction."""
-    difference, reach = _pairs(each, np.array([ALPHA]), growth)
+    """This misses only if the bound on the truly widest pair does, so the pairs need no correction.
+
+    They do once a model is evened across folds: which pair is truly widest then follows from the very errors of
+    these estimates.
+    """
+    tail = pair_tail(each.eligible_at(growth), ALPHA) if each.evened else np.array([ALPHA])
+    difference, reach = _pairs(each, tail, growth)
     return largest(difference + reach.swapaxes(-2, -1), (-2, -1))
 
 

@@ -36,6 +36,8 @@ class Scored:
     """[row, label]; NaN where the model gave no result."""
     thresholds: np.ndarray
     """Broadcasts to `scores`. A label with a NaN threshold gets no threshold metrics."""
+    evened_across_folds: bool = False
+    """Each fold's model was made to treat the groups alike on the patients whom the other folds test."""
 
     def column(self, label: int) -> tuple[np.ndarray, np.ndarray]:
         thresholds = np.broadcast_to(np.asarray(self.thresholds, np.float64), self.scores.shape)

@@ -58,7 +58,8 @@ def run(
     overrides: Set = None,
     encoding: DataEncoding = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show trials, resources, disk, what is done and any refusal.")
+        bool,
+        typer.Option("--dry-run", help="Show trials, resources, time, disk, what is done and any refusal."),
     ] = False,
     overwrite: Annotated[
         bool,
@@ -81,7 +82,10 @@ def run(
         print(plan.trials.to_string(index=False), f"Trials: {plan.layout}", sep="\n")
         state = "built" if plan.shards_built else "to build"
         print(f"Shards: {plan.images:,} images, {plan.shard_bytes / 1e6:,.0f} MB, {state}")
-        print(f"Models: about {plan.model_bytes / 1e6:,.0f} MB")
+        print(
+            f"Models: about {plan.model_bytes / 1e6:,.0f} MB; new features: {plan.feature_bytes / 1e6:,.0f} MB"
+        )
+        print(f"Time: {_roughly(plan.seconds)}")
         if plan.refusals:
             raise fairscale_ray.InputError("\n".join(["The run would be refused.", *plan.refusals]))
         return
@@ -99,6 +103,19 @@ def ui(
     with fairscale_ray.ui(folder, port) as server:
         print(f"MLflow is at {server.url}. Ctrl-C stops it.", flush=True)
         server.process.wait()
+
+
+def _roughly(seconds: float | None) -> str:
+    if seconds is None:
+        return "unknown, since the run's hardware cannot be timed from this machine"
+    amount, unit = (
+        (seconds, "s")
+        if seconds < 90
+        else (seconds / 60, "minutes")
+        if seconds < 5400
+        else (seconds / 3600, "hours")
+    )
+    return f"about {float(f'{amount:.2g}'):,g} {unit}"
 
 
 def _settings(overrides: list[str] | None, encoding: str | None) -> list[str]:

@@ -1,27 +1,35 @@
-"""The two jobs that need Ray: building shards and running trials. Ray starts with the first that has work to do."""
+"""Building shards, embedding and running trials. Ray starts with the first of these that has work for it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import accumulate, chain
 from typing import TYPE_CHECKING
 
-from fairscale_ray.cluster.resources import Layout, lay_out
+from fairscale_ray.cluster.driver import run_here
+from fairscale_ray.cluster.resources import Layout, lay_out, lay_out_encoders
 from fairscale_ray.common.errors import Failure, RunError
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.terminal import Terminal
+from fairscale_ray.feed.features import PLAIN
 from fairscale_ray.feed.layout import with_receipts
 from fairscale_ray.feed.shards import Shards
 from fairscale_ray.planning.cohorts import OWN
-from fairscale_ray.planning.initial_weights import fetch_for
+from fairscale_ray.planning.given_features import store_given_features
+from fairscale_ray.planning.initial_weights import draw_encoder, fetch_for
 from fairscale_ray.planning.plan import Plan, PlannedModel, count_trials
 from fairscale_ray.planning.preparing import Sharded
-from fairscale_ray.training.trial import History
+from fairscale_ray.training.embedding import for_encoder
+from fairscale_ray.training.encoder import Encoder
+from fairscale_ray.training.trial import Evaluation, History
+from fairscale_ray.training.worker import needs_workers
 
 if TYPE_CHECKING:
     from fairscale_ray.cluster.connecting import Cluster
 
 Watch = Callable[[PlannedModel, History], None]
 """Follows a model's curves while it trains."""
+Trials = Sequence[Sequence[PlannedModel]]
+"""The models that share each trial."""
 
 
 class Compute(ExitStack):
@@ -30,7 +38,8 @@ class Compute(ExitStack):
     def __init__(self, terminal: Terminal) -> None:
         super().__init__()
         self._terminal = terminal
-        self._connection: tuple[Cluster, Layout] | None = None
+        self._cluster: Cluster | None = None
+        self._layout: Layout | None = None
         self._served: dict[Shards, Shards] = {}
         self._shards_checked = False
 
@@ -55,16 +64,61 @@ class Compute(ExitStack):
         for model in models:
             if model.evaluation.missing():
                 by_trial.setdefault(model.trial.folder, []).append(model)
-        if not (trials := list(by_trial.values())):
-            return {}
+        trials = list(by_trial.values())
+        fetch_for(
+            (first.candidate for first, *_ in trials if first.trial.encoder or not first.trial.is_trained()),
+            plan.work,
+        )
+        self._embed(plan, _evaluations(chain(*trials)))
+        on_workers = [trial for trial in trials if needs_workers(_evaluations(trial))]
+        failures = self._tune(plan, on_workers, title, watch, stop_early) if on_workers else {}
+        unfinished = [trial for trial in trials if any(each.missing() for each in _evaluations(trial))]
+        here = [
+            trial
+            for trial in unfinished
+            if trial[0] not in failures and not needs_workers(_evaluations(trial))
+        ]
+        if here:
+            with self._terminal.progress(
+                f"Fitting on cached features, {len(here)} trial(s)", len(here)
+            ) as update:
+                failures |= _by_model(here, run_here(list(map(_evaluations, here)), update))
+        return failures
+
+    def _embed(self, plan: Plan, evaluations: Iterable[Evaluation]) -> None:
+        """Give each frozen encoder's store all that these need."""
+        by_encoder: dict[Encoder, list[Evaluation]] = {}
+        for evaluation in evaluations:
+            if evaluation.trial.encoder:
+                by_encoder.setdefault(evaluation.trial.encoder, []).append(evaluation)
+        for encoder, users in by_encoder.items():
+            if encoder.weights is None:
+                store_given_features(plan, encoder.store(PLAIN))
+                continue
+            draw_encoder(encoder)
+            if not (embeddings := for_encoder(users)):
+                continue
+            from fairscale_ray.cluster.embedding import embed
+
+            self._build_shards(plan)
+            settings, passes = plan.study.train, sum(each.passes for each in embeddings)
+            cluster = self._connect(plan)
+            layout = lay_out_encoders(settings, cluster.nodes(), passes)
+            with self._terminal.progress(f"Embedding {passes:,} images", passes) as update:
+                for done in accumulate(embed(encoder, embeddings, layout, cluster, settings.autoscale)):
+                    update(done)
+
+    def _tune(
+        self, plan: Plan, trials: Trials, title: str, watch: Watch, stop_early: bool
+    ) -> dict[PlannedModel, Failure]:
         from fairscale_ray.cluster.trainable import Work
         from fairscale_ray.cluster.tuning import run_trials, serve
 
-        fetch_for((first.candidate for first, *_ in trials if not first.trial.is_trained()), plan.work)
-        self._build_shards(plan)
-        cluster, layout = self._connect(plan)
-        evaluations = [[model.evaluation for model in trial] for trial in trials]
-        needed = {images.shards for each in chain(*evaluations) for images in each.targets.values()}
+        cluster, evaluations = self._connect(plan), list(map(_evaluations, trials))
+        layout = self._lay_out(plan, cluster)
+        with_pixels = (each for each in chain(*evaluations) if each.trial.encoder is None)
+        if needed := {images.shards for each in with_pixels for images in each.targets.values()}:
+            self._build_shards(plan)
         size = sum(each.bytes for each in plan.sharded.values())
         self._served |= serve(needed - self._served.keys(), size, plan.study.feed, cluster)
         shares = [0.0] * len(trials)
@@ -76,23 +130,29 @@ class Compute(ExitStack):
                 for model in trials[index]:
                     watch(model, history)
 
-            failures = run_trials(Work(evaluations, self._served, layout, cluster, stop_early), follow)
-        return {model: failure for index, failure in failures.items() for model in trials[index]}
+            return _by_model(
+                trials, run_trials(Work(evaluations, self._served, layout, cluster, stop_early), follow)
+            )
 
-    def _connect(self, plan: Plan) -> "tuple[Cluster, Layout]":
+    def _lay_out(self, plan: Plan, cluster: "Cluster") -> Layout:
+        if self._layout is None:
+            self._layout = lay_out(plan.study.train, cluster.nodes(), count_trials(plan.study, plan.arms))
+            self._terminal.say(f"Trials: {self._layout}")
+        return self._layout
+
+    def _connect(self, plan: Plan) -> "Cluster":
         from fairscale_ray.cluster.connecting import connect
 
-        if self._connection is None:
-            present = (cohort.rows["path"][cohort.rows["stamp"].notna()] for cohort in plan.cohorts.values())
+        if self._cluster is None:
+            present = (cohort.rows["path"][cohort.has_file] for cohort in plan.cohorts.values())
             # Train frees the workers of a trial that was stopped early only if it can ask the dashboard about it.
             dashboard = plan.study.train.workers > 1 and any(arm.stop_early for arm in plan.arms)
-            cluster = self.enter_context(
+            self._cluster = self.enter_context(
                 connect(plan.work, [path for paths in present for path in paths[:1]], dashboard)
             )
-            layout = lay_out(plan.study.train, cluster.nodes(), count_trials(plan.study, plan.arms))
-            self._terminal.say(f"Trials: {layout}")
-            self._connection = cluster, layout
-        return self._connection
+            if not all(each.converges for arm in plan.arms for each in arm.candidates):
+                self._lay_out(plan, self._cluster)  # which may refuse, and should before any decoding
+        return self._cluster
 
     def _build_shards(self, plan: Plan) -> None:
         """Once in a run, read every shard through, and build those that are missing or damaged."""
@@ -108,3 +168,12 @@ class Compute(ExitStack):
                 for done in accumulate(build_shards(sharded.jobs, list(sharded.shards))):
                     update(done)
         self._shards_checked = True
+
+
+def _evaluations(models: Iterable[PlannedModel]) -> list[Evaluation]:
+    """Seeds that share a model share its evaluation."""
+    return list(dict.fromkeys(model.evaluation for model in models))
+
+
+def _by_model(trials: Trials, failures: Mapping[int, Failure]) -> dict[PlannedModel, Failure]:
+    return {model: failure for index, failure in failures.items() for model in trials[index]}

@@ -9,6 +9,8 @@ from fairscale_ray.training.settings import TrainSettings
 Node = Mapping[str, float]
 MEMORY_PER_WORKER = 3 * 2**30
 CPUS_PER_GPU = 8  # for nodes that have yet to start
+IMAGES_PER_ENCODER = 256  # fewer do not repay starting another copy
+MOST_ENCODERS = 256
 
 
 @dataclass(frozen=True)
@@ -72,3 +74,9 @@ def lay_out(settings: TrainSettings, nodes: Sequence[Node], trials: int) -> Layo
             "Lower train.workers or train.cpus_per_worker, or set train.autoscale if the cluster can grow."
         )
     return Layout(workers, cpus, gpus, min(wanted, places // workers))
+
+
+def lay_out_encoders(settings: TrainSettings, nodes: Sequence[Node], images: int) -> Layout:
+    """Each copy of a frozen encoder is placed as a one-worker trial would be."""
+    copies = -(-images // IMAGES_PER_ENCODER)
+    return lay_out(settings.model_copy(update={"workers": 1}), nodes, min(copies, MOST_ENCODERS))

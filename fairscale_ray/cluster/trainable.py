@@ -10,7 +10,7 @@ from ray import tune
 
 from fairscale_ray.cluster.connecting import Cluster
 from fairscale_ray.cluster.resources import Layout
-from fairscale_ray.common.errors import DISK_FULL, Diverged, InputError, RunError, is_full_disk
+from fairscale_ray.common.errors import Diverged, InputError, RunError, explain_failure, is_full_disk
 from fairscale_ray.feed.shards import Shards
 from fairscale_ray.training.process_group import ProcessGroup
 from fairscale_ray.training.trial import Evaluation
@@ -42,17 +42,6 @@ class Work:
 
 def _ignore(epoch: dict[str, float]) -> None:
     pass
-
-
-def explain_failure(error: BaseException) -> str:
-    if is_full_disk(error):
-        return DISK_FULL
-    text = f"{type(error).__name__}: {error}".strip()
-    if any(
-        sign in text.lower() for sign in ("out of memory", "memoryerror", "allocate memory", "low on memory")
-    ):
-        return "Out of memory. Lower train.batch_size, data.image_size or train.concurrent_trials."
-    return text.splitlines()[-1][:300]
 
 
 def one_worker(config: dict[str, int], work: Work) -> None:

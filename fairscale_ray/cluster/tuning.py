@@ -11,8 +11,8 @@ from ray.tune.schedulers import ASHAScheduler
 
 from fairscale_ray.cluster.connecting import Cluster
 from fairscale_ray.cluster.ray_internals import HEAD_NODE
-from fairscale_ray.cluster.trainable import Work, explain_failure, many_workers, one_worker
-from fairscale_ray.common.errors import Failure, RunError
+from fairscale_ray.cluster.trainable import Work, many_workers, one_worker
+from fairscale_ray.common.errors import Failure, RunError, explain_failure
 from fairscale_ray.common.wholeness import whole_json
 from fairscale_ray.feed.ray_data import ResidentShards, StreamedShards
 from fairscale_ray.feed.settings import FeedSettings

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from fairscale_ray.cohort import rules
+from fairscale_ray.cohort.features import locate_vectors, study_vectors
 from fairscale_ray.cohort.folder import Folder
-from fairscale_ray.cohort.manifest import AGE_YEARS, LISTED, Cohort, count
+from fairscale_ray.cohort.manifest import AGE_YEARS, LISTED, Cohort, GivenFeatures, count
 from fairscale_ray.cohort.masks import find_masks
 from fairscale_ray.cohort.phantom import write_phantom
 from fairscale_ray.cohort.readers import READERS
@@ -67,14 +68,21 @@ def split_cohort(cohort: Cohort, assignment: pd.DataFrame, settings: DataSetting
 def _ruled(
     folder: Folder, records: Records, settings: DataSettings, cache: Location, extra: Derivations
 ) -> Cohort:
-    rows = _rows(records, folder, settings, extra)
-    masks = find_masks(records, rows["image"], folder, settings.masks, cache)
+    given = masks = None
+    if settings.features:
+        vectors = study_vectors(folder.root, settings, records.table.columns)
+        given = GivenFeatures(vectors.names, str(folder.root), tuple(records.table.columns))
+        rows = _rows(records, locate_vectors(records, vectors, settings), settings, extra)
+    else:
+        images = folder.images(settings.images, settings.masks.folder)
+        rows = _rows(records, folder.locate(records.file, records.name_parts, images), settings, extra)
+        masks = find_masks(records, rows["image"], folder, settings.masks, cache)
     if masks is not None:
         rows["mask"] = masks["mask"].astype(object)
         rows["stamp"] += " " + masks["stamp"].astype("str")
     attributes = tuple(attribute_name(spec) for spec in settings.attributes)
     rows = rows.sort_values("image", ignore_index=True)
-    cohort = Cohort(rows, settings.labels, attributes, count(rows, attributes, LISTED))
+    cohort = Cohort(rows, settings.labels, attributes, count(rows, attributes, LISTED), features=given)
     for reason, excluded in rules.exclusions(records, settings, masks).items():
         cohort = cohort.without(excluded.to_numpy()[cohort.rows[RECORD]], reason)
     cohort = rules.capped(cohort, records, settings)
@@ -121,16 +129,14 @@ def _column(table: pd.DataFrame, name: str, setting: str) -> pd.Series:
     return table[found]
 
 
-def _rows(records: Records, folder: Folder, settings: DataSettings, extra: Derivations) -> pd.DataFrame:
-    rows = folder.locate(
-        records.file, records.name_parts, folder.images(settings.images, settings.masks.folder)
-    )
+def _rows(records: Records, rows: pd.DataFrame, settings: DataSettings, extra: Derivations) -> pd.DataFrame:
+    """`rows` has each record's `image`, `path` and `stamp`."""
     if (twice := rows["image"].duplicated()).any():
         raise InputError(
             f"{twice.sum():,} image(s) are listed twice: {some(rows['image'][twice].unique())}. "
             "Keep one row for each."
         )
-    present = rows["image"][rows["stamp"].notna()]
+    present = rows["image"][rows["stamp"].notna() & rows["path"].notna()]
     if not settings.volumetric and len(present) and present.str.lower().str.endswith(VOLUME_SUFFIXES).all():
         raise InputError("The table lists NIfTI volumes. Set data.volumes to true.")
     rows = rows.assign(patient=records.patient, split=None, mask=None)

@@ -18,6 +18,15 @@ AGE_YEARS = "age_years"  # a column of `rows` when the dataset gives ages as num
 
 
 @dataclass(frozen=True)
+class GivenFeatures:
+    names: tuple[str, ...]
+    """Blank where the file gives none."""
+    root: str
+    dataset_columns: tuple[str, ...]
+    """With `root`, what it takes to read them again."""
+
+
+@dataclass(frozen=True)
 class Cohort:
     rows: pd.DataFrame
     """One per image: `image, path, stamp, patient, split, mask`, a column per label and per attribute.
@@ -32,11 +41,17 @@ class Cohort:
     """Beside `rows`, a column per fold with the patient's split. Empty until the cohort is split."""
     splits: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The same, with THINNED for the images that are set aside."""
+    features: GivenFeatures | None = None
+    """If they stand in for the images. `path` is then None."""
 
     @property
     def folds(self) -> list[np.ndarray]:
         """Each row's split in each fold. A study without folds has one."""
         return [column.to_numpy(object) for _, column in self.splits.items()]
+
+    @property
+    def has_file(self) -> pd.Series:
+        return self.rows["stamp"].notna() & self.rows["path"].notna()
 
     def without(self, mask: pd.Series | np.ndarray, reason: str) -> "Cohort":
         """Drop these rows, and count them."""

@@ -37,7 +37,7 @@ def refuse_shared_files(own: Cohort, external: Cohort) -> None:
 
 def _files(cohort: Cohort) -> pd.Series:
     """Paths, made alike where two roots differ by a `..`."""
-    return cohort.rows["path"].map(os.path.normpath)
+    return cohort.rows["path"].map(os.path.normpath, na_action="ignore")
 
 
 def refuse_shared_patients(own: Cohort, external: Cohort, formats: tuple[str, str]) -> None:

@@ -69,6 +69,13 @@ def guess_columns(folder: Folder) -> dict[str, Any]:
     return data
 
 
+def has_own_split(folder: Folder, found: Recognised) -> bool:
+    """Whether one's own manifest says who is tested."""
+    if found.format != "table" or found.missing:
+        return False
+    return find_column(folder.read(folder.require(MANIFEST)), "split") is not None
+
+
 def _is_label(cells: pd.Series | pd.DataFrame) -> bool:
     try:
         return isinstance(cells, pd.Series) and as_labels(cells).nunique() > 1

@@ -21,6 +21,16 @@ Names = Annotated[
 Side = Annotated[int, Field(ge=8, le=4096)]
 Hispanic = Literal["any-race", "other-races", "ignore"]
 OWN_COLUMNS = ("image", "path", "stamp", "patient", "split", "mask", "slot", "key")
+ID_COLUMNS = (
+    "path",
+    "image",
+    "image index",
+    "image id",
+    "dicom id",
+    "file",
+    "file name",
+    "id",
+)  # beside features
 
 
 class SplitSettings(Settings):
@@ -98,6 +108,9 @@ class DataSettings(Settings):
     """The layout of `root`."""
     root: str | None = None
     """The dataset's folder, on a disk or in a bucket (s3://…). The phantom needs none."""
+    features: str | None = None
+    """Precomputed features, relative to `root`, in place of images and a backbone: a `.npy` array in the order of
+    the dataset's table, or a table with each image's id."""
     labels: Names = ()
     """What to predict. Default: all 15 for NIH, Wang et al.'s ten for MIMIC and CheXpert, `AD` for ADNI."""
     attributes: Names = ()
@@ -177,6 +190,8 @@ class DataSettings(Settings):
             self.format in ("nih", "mimic", "chexpert", "chexpert-plus") or self.masks.chexmask
         ):
             raise ValueError("X-ray datasets and CheXmask are 2D. Remove volumes or the third image_size")
+        if self.features and (self.masks.chexmask or self.masks.folder):
+            raise ValueError("masks need images. Remove masks or features")
         if len(self.masks.names) > 1 and not self.volumetric:
             raise ValueError("an X-ray has one mask, so masks.names takes one name")
         for cell in self.thin:

@@ -1,17 +1,19 @@
-"""What `run --dry-run` shows: trials, resources, disk, what is already done, and what would be refused."""
+"""What `run --dry-run` shows: trials, resources, time, disk, what is already done, and what would be refused."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 import pandas as pd
+import torch
 
-from fairscale_ray.cluster.resources import Layout, lay_out
+from fairscale_ray.cluster.resources import Layout, Node, lay_out
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.commands.stages import Request, make_plan
 from fairscale_ray.common.errors import InputError
 from fairscale_ray.models.backbones.registry import outline
 from fairscale_ray.planning.cohorts import OWN
+from fairscale_ray.planning.estimate import Work, feature_bytes, seconds_left, work_left
 from fairscale_ray.planning.plan import Picks, Plan, PlannedModel, count_trials
 from fairscale_ray.planning.preparing import refuse_copies, refuse_unreadable
 from fairscale_ray.planning.search import searches_of
@@ -35,6 +37,10 @@ class Preview:
     shard_bytes: int
     model_bytes: int
     """An estimate."""
+    feature_bytes: int
+    """Of the features that are still to be computed."""
+    seconds: float | None
+    """Roughly how long the run would take if no trial stopped early. None if its GPUs cannot be timed from here."""
     refusals: list[str]
     """Why the run would stop, if it would."""
 
@@ -44,27 +50,58 @@ def preview(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplits)
 
     study, plan = request.study, make_plan(request.study, cohorts, request.out)
     picks, format_1 = _picks(plan), Format1(plan)
-    rows, model_bytes = [], 0
+    rows, models = [], []
     for arm, fold, seed in product(plan.arms, plan.folds, study.seeds):
         model = plan.model(arm, picks.get((arm, fold), arm.candidates[0]), seed, fold)
         if not plan.is_decoded and model_folder(model, request.out).exists():
             status = "to check once decoded"
         elif arm.is_searched and (arm, fold) not in picks:
             status = f"to search, {len(arm.candidates)} candidates" if seed == study.seeds[0] else "to train"
+            models += [
+                plan.model(arm, each, seed, fold) for each in arm.candidates[1:] if seed == study.seeds[0]
+            ]
         else:
             status = _status(model, format_1)
-        rows.append((arm.name, seed, fold, status))
-        network = outline(model.trial.model, study.data.shape, len(study.data.labels))
-        model_bytes += COPIES_OF_A_MODEL * sum(value.nbytes for value in network.state_dict().values())
+        models += [model] if status not in ("to migrate", "to check once decoded") else []
+        if not (arm.point and arm.point.is_after_training):
+            rows.append((arm.name, seed, fold, status))
+    nodes, work = expected_nodes(), work_left(plan, models)
+    layout = lay_out(study.train, nodes, count_trials(study, plan.arms))
     return Preview(
         trials=pd.DataFrame(rows, columns=["method", "seed", "fold", "status"]).dropna(axis=1),
-        layout=lay_out(study.train, expected_nodes(), count_trials(study, plan.arms)),
+        layout=layout,
         images=len(plan.sharded[OWN].listed.rows),
         shards_built=plan.is_decoded,
         shard_bytes=sum(each.bytes for each in plan.sharded.values()),
-        model_bytes=model_bytes,
+        model_bytes=_model_bytes(models),
+        feature_bytes=feature_bytes(work),
+        seconds=_seconds(plan, work, len(rows), layout, nodes),
         refusals=list(_refusals(request, plan, picks, splits, format_1)),
     )
+
+
+def _model_bytes(models: Sequence[PlannedModel]) -> int:
+    """A frozen encoder counts once."""
+    total, encoders = 0, {}
+    for model in (each for each in models if not each.arm.point):
+        trial = model.trial
+        network = outline(trial.model, trial.preprocessing.shape, len(trial.train.rows.label_names))
+        whole, backbone = (
+            sum(each.nbytes for each in part.state_dict().values()) for part in (network, network.backbone)
+        )
+        total += whole - backbone if trial.encoder else whole
+        encoders[trial.encoder] = backbone if trial.encoder else 0
+    return COPIES_OF_A_MODEL * (total + sum(encoders.values()))
+
+
+def _seconds(plan: Plan, work: Work, models: int, layout: Layout, nodes: Sequence[Node]) -> float | None:
+    cpus, gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
+    if not cpus or (layout.gpus and not (gpus and torch.cuda.is_available())):
+        return None
+    if not layout.gpus:
+        return seconds_left(plan, work, models, torch.device("cpu"), cpus / torch.get_num_threads(), cpus)
+    in_use = min(gpus, layout.concurrent * layout.workers) if +work.trained else gpus
+    return seconds_left(plan, work, models, torch.device("cuda"), in_use, cpus)
 
 
 def _picks(plan: Plan) -> Picks:

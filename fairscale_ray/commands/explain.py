@@ -57,6 +57,8 @@ def explain(
         )
         name = f"{name} ({len(models) + 1})" if name in models else name
         models[name] = source if isinstance(source, Model) else Model.load(Location.of(source), best_device())
+        if models[name].card.feature_names:
+            raise InputError(f"{name} scores features and never sees an image, so it has no saliency map.")
     if group and len(table.columns) == 3:
         raise InputError(f"--group needs a table of images with the columns `path` and {group!r}.")
     table["group"] = assign_groups(table, group) if group else "all"

@@ -1,15 +1,17 @@
 """`init`: recognise a dataset and write a commented study file for it."""
 
 import os
+import shutil
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import joblib
 import pandas as pd
 import yaml
 
 from fairscale_ray.cohort.folder import Folder
 from fairscale_ray.cohort.formats import DEFAULTS
-from fairscale_ray.cohort.recognise import Recognised, guess_columns, recognise
+from fairscale_ray.cohort.recognise import Recognised, guess_columns, has_own_split, recognise
 from fairscale_ray.common.errors import InputError
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import UTF8
@@ -25,23 +27,42 @@ _EXPLAINED = {
     "volumes": "The table lists NIfTI volumes.",
     "image_size": "The side of the network's input. Smaller is faster.",
 }
-_XRAY_TRAINING = """
-# Any timm name, with ImageNet weights.
-model: {name: densenet121, pretrained: true}
-train: {epochs: 15, batch_size: 32}"""
+_FROZEN = """
+# Any timm name. A frozen encoder sees each image once, and every method, seed and fold is then fitted in moments.
+# To fine-tune it instead, set frozen to false; only then does `train` apply.
+model: {{name: {name}, frozen: true}}
+train: {{epochs: 10, batch_size: 32, learning_rate: {learning_rate:.1e}}}"""
 _VOLUME_TRAINING = """
 # MONAI's 3D ResNet-18, from scratch.
 model: {name: resnet18, pretrained: false}
 train: {epochs: 80, batch_size: 16}"""
 _COMPARISON = """
-# The arms to compare; the first is the reference. Join methods with +, as in augment+reweigh.
-methods: [baseline, augment, recommended]
-# Three or more seeds compare methods; one compares only two trained models.
-seeds: [0, 1, 2]
+# The arms to compare; the first is the reference. Join methods with +, as in reweigh+tta.
+methods: [baseline, recommended]
+# A frozen encoder's head is the same with every seed. To compare methods that train a network, give three or more.
+seeds: {seeds}
 
 # With a margin, the largest gap you accept, each gap is judged: pass, fail or inconclusive.
-# audit: {margin: 0.1}
+# audit: {{margin: 0.1}}
 """
+SECONDS_TO_EMBED = 600
+SMALL_COHORT = 20_000  # images; below this a fifth of the patients are too few to judge a gap on
+
+
+class _Encoder(NamedTuple):
+    name: str
+    image_size: int
+    learning_rate: float
+    """For fine-tuning it."""
+    images_per_core_second: float
+
+
+# Best first.
+_ENCODERS = (
+    _Encoder("vit_small_patch14_dinov2", 224, 2e-5, 5),
+    _Encoder("resnet18", 224, 1e-3, 20),
+    _Encoder("resnet18", 128, 1e-3, 60),
+)
 
 
 @dataclass(frozen=True)
@@ -102,15 +123,22 @@ def _fresh(folder: Folder, found: Recognised) -> tuple[str, list[str]]:
             data["attributes"].remove("race")
             notes.append("Race is left out of data.attributes; add it once that file is there.")
     volumetric = found.format == "adni" or data.get("volumes", False)
-    data["image_size"] = 96 if volumetric else 224
+    encoder = None if volumetric else _affordable_encoder(found.images)
+    data["image_size"] = encoder.image_size if encoder else 96
     lines = [
         "# Look at the cohort:  fairscale-ray inspect STUDY --out results",
         "# Train and audit:     fairscale-ray run STUDY --out results",
         f"name: {_inline(folder.root.name or 'study')}\n\ndata:",
         *(f"  # {_EXPLAINED[key]}\n  {key}: {_inline(value)}" for key, value in data.items()),
-        "  # Patients are split 70/10/20, unless a table has a split column.",
-        "  # split: {test: 0.2, validation: 0.125, seed: 0}",
     ]
+    if encoder and found.images < SMALL_COHORT and not has_own_split(folder, found):
+        lines += [
+            "  # Each patient is tested once, in one of five folds. Without this the split is 70/10/20."
+        ]
+        lines += ["  split: {folds: 5}"]
+    else:
+        lines += ["  # Patients are split 70/10/20, unless a table has a split column."]
+        lines += ["  # split: {test: 0.2, validation: 0.125, seed: 0}"]
     if volumetric:
         lines += ["  # Brain masks or SPM's tissue maps; without them the whole head is used."]
         lines += ['  # masks: {folder: ., names: ["c1{name}", "c2{name}", "c3{name}"]}']
@@ -118,7 +146,21 @@ def _fresh(folder: Folder, found: Recognised) -> tuple[str, list[str]]:
         source = {"chexmask": list(found.chexmask)} if found.chexmask else {"folder": "masks"}
         lines += ["  # Lung masks, for the mask and crop methods. Images without a good one are excluded."]
         lines += [f"  # masks: {_inline(source)}"]
-    return "\n".join([*lines, _VOLUME_TRAINING if volumetric else _XRAY_TRAINING, _COMPARISON]), notes
+    training = _FROZEN.format(**encoder._asdict()) if encoder else _VOLUME_TRAINING
+    return "\n".join([*lines, training, _COMPARISON.format(seeds=[0] if encoder else [0, 1, 2])]), notes
+
+
+def _affordable_encoder(images: int) -> _Encoder:
+    """The best that this machine runs over these images in minutes, or else the quickest."""
+    if shutil.which("nvidia-smi"):  # without a driver, torch need not be imported to know
+        import torch
+
+        if torch.cuda.is_available():
+            return _ENCODERS[0]
+    core_seconds = SECONDS_TO_EMBED * joblib.cpu_count()
+    return next(
+        (each for each in _ENCODERS if images <= core_seconds * each.images_per_core_second), _ENCODERS[-1]
+    )
 
 
 def _from_recipe(text: str, folder: Folder, found: Recognised) -> tuple[str, list[str]]:

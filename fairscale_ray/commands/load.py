@@ -19,7 +19,7 @@ class RunResult:
     audits: list[Audit] = field(repr=False)
     """Of the test split, then of each external cohort."""
     tables: dict[str, pd.DataFrame] = field(repr=False)
-    """`selection`, and where the study asks for them `searches`, `probes` and `attribute_networks`."""
+    """`selection`, and those of `searches`, `tradeoff`, `repairs`, `probes` and `attribute_networks` that apply."""
     failures: dict[str, str]
     """Why each failed trial failed. The other results are complete."""
 

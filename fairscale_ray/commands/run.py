@@ -16,6 +16,7 @@ from fairscale_ray.common.terminal import Terminal, chatter_to
 from fairscale_ray.planning.cohorts import accept_cohorts, list_own_cohort
 from fairscale_ray.results.folder import check_output, output_names
 from fairscale_ray.results.lock import lock
+from fairscale_ray.results.meanings import as_published
 from fairscale_ray.results.ownership import WORKING, Output
 from fairscale_ray.results.splits import hold_splits
 from fairscale_ray.study.loading import Overrides, StudySource, load_study
@@ -77,7 +78,9 @@ def run(
             folder.claim(*(name for name in names if name in WORKING))
             stack.enter_context(lock(folder))
         stack.enter_context(_logged(None if dry_run else folder))
-        terminal.say("Reading the cohort")
+        study, remarks = as_published(study, folder)
+        for remark in (*remarks, "Reading the cohort"):
+            terminal.say(remark)
         splits = hold_splits(list_own_cohort(study, folder / "work"), study.data, folder)
         cohorts = accept_cohorts(study, splits.cohort, folder / "work")
         if splits.refusal and not (overwrite or dry_run):

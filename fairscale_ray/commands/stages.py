@@ -36,7 +36,7 @@ from fairscale_ray.results.ownership import Output
 from fairscale_ray.results.publishing import Result, finished_results, model_folder, publish
 from fairscale_ray.results.recording import record_model, record_study, write_record
 from fairscale_ray.results.splits import HeldSplits
-from fairscale_ray.results.tidying import note_uses, tidy
+from fairscale_ray.results.tidying import note_uses, sweep_encoders, tidy
 from fairscale_ray.study.schema import Study
 from fairscale_ray.tracking.store import Tracker
 from fairscale_ray.tracking.study import LiveCurves, log_findings
@@ -91,12 +91,19 @@ def carry_out(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplit
     explanation = _explain(request, plan, trained.results)
     terminal.say("Auditing and writing the report")
     record = record_study(
-        plan, trained.results, searched.tables, trained.failed, trained.failures, explanation
+        plan,
+        trained.results,
+        searched.searches,
+        searched.tables,
+        trained.failed,
+        trained.failures,
+        explanation,
     )
     write_record(record, trained.results, out)
     findings = audit_study(record, read_predictions(record, out))
     write_findings(findings, out)
     tidy(plan, [model for result in trained.results for model in result.models], searched.searches)
+    sweep_encoders(out / "models")
     terminal.say("Logging to MLflow")
     log_findings(findings, tracker)
     return RunResult.of(findings, out)

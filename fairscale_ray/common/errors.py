@@ -34,6 +34,17 @@ def is_full_disk(error: BaseException) -> bool:
     return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
 
 
+def explain_failure(error: BaseException) -> str:
+    if is_full_disk(error):
+        return DISK_FULL
+    text = f"{type(error).__name__}: {error}".strip()
+    if any(
+        sign in text.lower() for sign in ("out of memory", "memoryerror", "allocate memory", "low on memory")
+    ):
+        return "Out of memory. Lower train.batch_size, data.image_size or train.concurrent_trials."
+    return text.splitlines()[-1][:300]
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or lists the choices when none is near."""
     by_lower_case = {choice.lower(): choice for choice in choices}

@@ -46,6 +46,22 @@ class Rows:
             mass=None if self.mass is None else self.mass[which],
         )
 
+    def joined(self, others: Self) -> Self:
+        """These rows, then the others, which are of the same cohort."""
+        return replace(
+            self,
+            slots=np.concatenate([self.slots, others.slots]),
+            keys=np.concatenate([self.keys, others.keys]),
+            labels=np.concatenate([self.labels, others.labels]),
+            groups={
+                name: np.concatenate([codes, others.groups[name]]) for name, codes in self.groups.items()
+            },
+            patients=None
+            if self.patients is None
+            else np.concatenate([self.patients, others.patient_codes()]),
+            mass=None,
+        )
+
     def patient_codes(self) -> np.ndarray:
         return np.arange(len(self)) if self.patients is None else self.patients
 

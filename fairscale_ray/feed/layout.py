@@ -46,7 +46,7 @@ class ShardedCohort:
 
     @property
     def bytes(self) -> int:
-        return sum(len(self.listed.rows) * prod(each.shape) for each in self.shards)
+        return sum(len(self.listed.rows) * prod(each.shape) for each in self.shards if self.jobs)
 
     def pixel_hashes(self, preprocessing: Preprocessing) -> np.ndarray:
         """For each row of `cohort`; all 0 until the shards are built."""
@@ -68,6 +68,8 @@ def lay_out_shards(
 ) -> ShardedCohort:
     """Each split has its own shards, so that a pass reads no others and a new test patient changes no others."""
     rows, shape = cohort.rows, preprocessings[0].shape
+    if cohort.features:
+        return _without_shards(cohort, preprocessings[0])
     if any(each.needs_mask for each in preprocessings) and rows["mask"].isna().any():
         raise InputError("The methods mask and crop need lung masks. Set data.masks, or add a `mask` column.")
     size = settings.shard_rows or rows_per_shard(shape)
@@ -91,6 +93,8 @@ def lay_out_shards(
 
 def with_receipts(sharded: ShardedCohort) -> ShardedCohort:
     """With `decoded` filled in, if every shard is built."""
+    if sharded.listed.features:
+        return sharded
     decoded = Decoded({}, {})
     for preprocessing, shards in sharded.shards.items():
         pixels = decoded.pixels[preprocessing] = np.zeros(len(sharded.jobs) * shards.rows, np.uint64)
@@ -121,6 +125,18 @@ def as_rows(cohort: Cohort, group_names: Mapping[str, tuple[str, ...]]) -> Rows:
         group_names=dict(group_names),
         patients=pd.factorize(table["patient"])[0],
     )
+
+
+def _without_shards(cohort: Cohort, preprocessing: Preprocessing) -> ShardedCohort:
+    """Given features have nothing to decode. Each vector's hash stands in for that of its pixels."""
+    rows = cohort.rows
+    rows = rows.assign(slot=np.arange(len(rows)), key=pd.util.hash_array(rows["image"].to_numpy(object)))
+    hashes = np.array(list(map(int, rows["stamp"].fillna("0"))), np.uint64)
+    problems = dict.fromkeys(
+        rows["slot"][rows["stamp"].isna()], "its features are missing, blank or not finite"
+    )
+    shards = {preprocessing: Shards((), preprocessing.shape, rows=1, window=1)}
+    return ShardedCohort(replace(cohort, rows=rows), [], shards, Decoded({preprocessing: hashes}, problems))
 
 
 def _sections(cohort: Cohort) -> list[np.ndarray]:

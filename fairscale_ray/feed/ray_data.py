@@ -1,6 +1,7 @@
 """Ray Data builds the shards, and serves them from the object store or as a stream."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -32,19 +33,25 @@ class _Calls(ray.data.Datasource):
         return [ray.data.ReadTask(call, unknown) for call in self.calls]
 
 
-def _dataset(calls: Sequence[Callable[[], list[pa.Table]]], stream: bool = False) -> ray.data.Dataset:
-    # Set per dataset, because a driver's DataContext does not reach trials.
+@contextmanager
+def quiet_context(in_order: bool = True) -> Iterator[ray.data.DataContext]:
+    """For the datasets made inside it. Set per dataset, because a driver's DataContext does not reach trials."""
     context = ray.data.DataContext.get_current().copy()
-    context.execution_options.preserve_order = True
+    context.execution_options.preserve_order = in_order
     context.enable_progress_bars = context.print_on_execution_start = False
     context.target_max_block_size = None
-    resources: dict[str, Any] = {}
-    if stream:
-        limits = ray.data.ExecutionResources.for_limits(object_store_memory=READ_AHEAD_BYTES)
-        context.execution_options.resource_limits = limits
-        # Trials may hold every CPU, and a read that waited for one would hang them.
-        resources = {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=2)}
     with ray.data.DataContext.current(context):
+        yield context
+
+
+def _dataset(calls: Sequence[Callable[[], list[pa.Table]]], stream: bool = False) -> ray.data.Dataset:
+    resources: dict[str, Any] = {}
+    with quiet_context() as context:
+        if stream:
+            limits = ray.data.ExecutionResources.for_limits(object_store_memory=READ_AHEAD_BYTES)
+            context.execution_options.resource_limits = limits
+            # Trials may hold every CPU, and a read that waited for one would hang them.
+            resources = {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=2)}
         return ray.data.read_datasource(_Calls(calls), override_num_blocks=len(calls), **resources)
 
 

@@ -101,14 +101,31 @@ def ensure_shards(job: ShardJob, preprocessings: Sequence[Preprocessing]) -> Non
 
 
 def write_shard(shard: Location, pixels: np.ndarray) -> memoryview:
-    column = pa.Array.from_buffers(pa.binary(pixels[0].size), len(pixels), [None, pa.py_buffer(pixels)])
     metadata = {"format_version": str(FORMAT_VERSION), "shape": str(list(pixels.shape[1:]))}
+    return write_table(shard, pa.table({"pixels": packed_rows(pixels)}, metadata=metadata))
+
+
+def write_table(file: Location, table: pa.Table) -> memoryview:
     sink = pa.BufferOutputStream()
     options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
-    pq.write_table(pa.table({"pixels": column}, metadata=metadata), sink, write_page_checksum=True, **options)
+    pq.write_table(table, sink, write_page_checksum=True, **options)
     data = memoryview(sink.getvalue())
-    shard.write_bytes(data)
+    file.write_bytes(data)
     return data
+
+
+def packed_rows(array: np.ndarray) -> pa.Array:
+    """Each row as one binary value, with no copy."""
+    return pa.Array.from_buffers(pa.binary(array[0].nbytes), len(array), [None, pa.py_buffer(array)])
+
+
+def unpacked_rows(chunks: pa.ChunkedArray) -> np.ndarray:
+    """(rows, bytes), with no copy."""
+    column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+    size = column.type.byte_width
+    return np.frombuffer(column.buffers()[1], np.uint8, len(column) * size, column.offset * size).reshape(
+        -1, size
+    )
 
 
 def _decode(
@@ -165,9 +182,4 @@ class Shards:
 
     def read(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         """Each shard's images, with no copy."""
-        for table in self.tables(indices):
-            chunks = table["pixels"]
-            column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
-            size = prod(self.shape)
-            flat = np.frombuffer(column.buffers()[1], np.uint8, len(column) * size, column.offset * size)
-            yield flat.reshape(-1, *self.shape)
+        return (unpacked_rows(table["pixels"]).reshape(-1, *self.shape) for table in self.tables(indices))

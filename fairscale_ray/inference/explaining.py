@@ -20,7 +20,7 @@ from fairscale_ray.inference.explanation import (
 )
 from fairscale_ray.inference.files import check_masks, load_batches
 from fairscale_ray.inference.saliency import saliency_maps
-from fairscale_ray.inference.scoring import Scorer
+from fairscale_ray.inference.scoring import Scorer, as_scores
 from fairscale_ray.models.model import Model
 from fairscale_ray.models.stated_groups import groups_in
 
@@ -49,7 +49,7 @@ def cases(model: Model, table: pd.DataFrame, label: str | None) -> Iterator[Case
             if not chosen.any():
                 continue
             pixels = batch.pixels[chosen]
-            scores = scorer.outputs(network, pixels).scores(card.task).cpu().numpy()
+            scores = as_scores(scorer.outputs(network, pixels).logits, card.task).cpu().numpy()
             if card.task is Task.EXCLUSIVE:
                 outputs = scores.argmax(1)
             else:

@@ -14,6 +14,7 @@ from fairscale_ray.inference.scoring import Scorer, scoring_batch
 from fairscale_ray.models.devices import tune_device, uses_bf16
 from fairscale_ray.models.model import Model
 from fairscale_ray.models.stated_groups import groups_in
+from fairscale_ray.repairs.recalibration import calibrated
 
 
 class ScoredBatch(NamedTuple):
@@ -29,7 +30,7 @@ def score_files(model: Model, table: pd.DataFrame) -> Iterator[ScoredBatch]:
     scorer = Scorer(DirectPipeline(device, card.mean, card.std), uses_bf16(card.precision, device))
     routes = table["route"].to_numpy(int)
     for batch in load_batches(table, card, scoring_batch(card.preprocessing.shape, device)):
-        scores = scorer.scores(model, batch.pixels, routes[batch.rows])[0].cpu().numpy()
+        scores = scorer.scores(model, batch.pixels, routes[batch.rows])
         scores[~batch.readable] = np.nan
         yield ScoredBatch(scores, batch.problems)
 
@@ -50,13 +51,14 @@ def predict_table(
     check_masks(table, card)
     table = table.assign(route=card.routes_for(groups_in(table, card, card.route_by)))
     thresholds = card.thresholds_for(groups_in(table, card, card.threshold_by)) if decisions else None
+    calibration_groups = groups_in(table, card, card.calibration_by)
     batches, problems = [], []
     with terminal.progress(f"Scoring {len(table):,} images", len(table)) as update:
         for batch in score(model, table):
             batches.append(batch.scores)
             problems += batch.problems
             update(len(problems))
-    scores = np.concatenate(batches)
+    scores = calibrated(np.concatenate(batches), calibration_groups, card.calibration)
     result = pd.concat([table[["path"]], pd.DataFrame(scores, columns=list(card.labels))], axis=1)
     if thresholds is not None:
         calls = np.where(np.isnan(scores + thresholds), np.nan, scores >= thresholds)

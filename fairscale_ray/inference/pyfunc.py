@@ -5,6 +5,7 @@ import pandas as pd
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.terminal import Terminal
 from fairscale_ray.inference.files import list_images
+from fairscale_ray.inference.given import predict_features
 from fairscale_ray.inference.predicting import predict_table
 from fairscale_ray.models.devices import best_device
 from fairscale_ray.models.model import Model
@@ -15,6 +16,8 @@ class LoggedModel:
         self.model = Model.load(Location.of(folder), best_device())
 
     def predict(self, images: pd.DataFrame) -> pd.DataFrame:
+        if self.model.card.feature_names:
+            return predict_features(self.model, images, Terminal(quiet=True))
         return predict_table(self.model, list_images(images), Terminal(quiet=True))
 
 

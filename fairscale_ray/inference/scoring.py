@@ -1,6 +1,6 @@
 """From a batch of pixels to logits, features and scores. Training, `predict` and `explain` all score here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from fairscale_ray.common.task import Task
-from fairscale_ray.feed.pipeline import DirectPipeline
-from fairscale_ray.models.card import UNROUTED
+from fairscale_ray.feed.pipeline import DirectPipeline, pipeline
+from fairscale_ray.models.card import ModelCard
+from fairscale_ray.models.devices import uses_bf16
 from fairscale_ray.models.model import Model
 from fairscale_ray.models.network import Network
 from fairscale_warp import identity
@@ -25,11 +26,6 @@ class Outputs(NamedTuple):
     """(rows, views, labels). A view is one warp of an image; usually the only one is the image itself."""
     features: Tensor
     """(rows, width), averaged over the views."""
-
-    def scores(self, task: Task) -> Tensor:
-        """In float64, since float32 rounds every logit above 17 to the same probability."""
-        logits = self.logits.double()
-        return (logits.softmax(-1) if task is Task.EXCLUSIVE else logits.sigmoid()).mean(1)
 
 
 def scoring_batch(shape: Sequence[int], device: torch.device) -> int:
@@ -47,29 +43,49 @@ class Scorer:
     pipeline: DirectPipeline
     bf16: bool
 
+    @classmethod
+    def of(cls, device: torch.device, mean: float, std: float, precision: str) -> "Scorer":
+        """Through DALI, where there is any."""
+        return cls(pipeline(device, mean, std), uses_bf16(precision, device))
+
     @torch.no_grad()
-    def outputs(self, network: Network, pixels: np.ndarray, views: np.ndarray | None = None) -> Outputs:
-        views = same_views(None, len(pixels)) if views is None else views
+    def features(self, network: Network, pixels: np.ndarray, views: np.ndarray) -> Tensor:
+        """(rows, views, width): what the head sees."""
         network.eval()
         with torch.autocast(self.pipeline.device.type, torch.bfloat16, enabled=self.bf16):
-            features = torch.stack([network.embed(self.pipeline(pixels, view))[0] for view in views], 1)
+            return torch.stack([network.embed(self.pipeline(pixels, view))[0] for view in views], 1)
+
+    @torch.no_grad()
+    def outputs(self, network: Network, pixels: np.ndarray, views: np.ndarray | None = None) -> Outputs:
+        features = self.features(network, pixels, same_views(None, len(pixels)) if views is None else views)
         return Outputs(network.classify(features), features.mean(1))
 
-    def scores(
-        self, model: Model, pixels: np.ndarray, routes: np.ndarray, views: np.ndarray | None = None
-    ) -> tuple[Tensor, Tensor | None]:
-        """Each row's scores from its route's network, or the mean of all if it is UNROUTED.
+    def scores(self, model: Model, pixels: np.ndarray, routes: np.ndarray) -> np.ndarray:
+        """Over the model's own views."""
+        views = same_views(model.card.views, len(pixels))
 
-        The features come too if there is only one network. The views are by default the model's own.
-        """
-        card = model.card
-        views = same_views(card.views, len(pixels)) if views is None else views
-        if len(model.networks) == 1:
-            outputs = self.outputs(model.networks[0], pixels, views)
-            return outputs.scores(card.task), outputs.features
-        total = torch.zeros(len(pixels), len(card.labels), dtype=torch.float64)
-        for route, network in enumerate(model.networks):
-            if len(rows := np.flatnonzero((routes == route) | (routes == UNROUTED))):
-                total[rows] += self.outputs(network, pixels[rows], views[:, rows]).scores(card.task).cpu()
-        networks_used = np.where(routes == UNROUTED, len(model.networks), 1)
-        return total / torch.from_numpy(networks_used)[:, None], None
+        def logits(route: int, rows: np.ndarray) -> Tensor:
+            return self.outputs(model.networks[route], pixels[rows], views[:, rows]).logits
+
+        return routed_scores(model.card, routes, logits)
+
+
+def routed_scores(
+    card: ModelCard, routes: np.ndarray, logits: Callable[[int, np.ndarray], Tensor]
+) -> np.ndarray:
+    """Each row's scores from its route's network, or the mean of all if it is UNROUTED.
+
+    `logits` gives a route's (rows, views, labels) for some rows.
+    """
+    total, networks_used = np.zeros((len(routes), len(card.labels))), np.zeros((len(routes), 1))
+    for route in range(len(card.routes)):
+        if len(rows := card.scored_by(route, routes)):
+            total[rows] += as_scores(logits(route, rows), card.task).cpu().numpy()
+            networks_used[rows] += 1
+    return total / networks_used
+
+
+def as_scores(logits: Tensor, task: Task) -> Tensor:
+    """The mean over views, in float64, since float32 rounds every logit above 17 to the same probability."""
+    logits = logits.double()
+    return (logits.softmax(-1) if task is Task.EXCLUSIVE else logits.sigmoid()).mean(1)

@@ -1,8 +1,9 @@
 """The protocol that every method follows. A method overrides only the hooks it needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeVar, dataclass_transform
+from functools import reduce
+from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from fairscale_ray.auditing.thresholds import ThresholdRule
 from fairscale_ray.common.rows import Rows
 from fairscale_ray.imaging.settings import Preprocessing
+from fairscale_ray.methods.last_layer import LastLayer
 from fairscale_warp import Distortions
 
 DRAWS = 20  # of a sampler, to learn how often it takes each row
@@ -21,6 +23,7 @@ class Batch(NamedTuple):
     labels: Tensor  # (rows, labels); 0 where unknown
     known: Tensor  # (rows, labels)
     groups: dict[str, Tensor]  # per attribute, (rows, groups) membership; all 0 where missing
+    features: Tensor  # (rows, width): what the head saw, with its gradient
 
     def cells(self, attribute: str) -> Tensor:
         """(rows, labels, groups, 2): whether a row is a group's negative or positive for a label."""
@@ -32,6 +35,14 @@ class Batch(NamedTuple):
         """Shaped like `cells`: weights that give a cell's mean minus the mean of its class; 0 if it is empty."""
         cells = self.cells(attribute)
         return (averaging(cells) - averaging(cells.sum(2, keepdim=True))) * (cells.sum(0) > 0)
+
+
+class FirstStage(NamedTuple):
+    """What a network, trained without the methods that have a second stage, makes of its training rows."""
+
+    rows: Rows
+    logits: np.ndarray
+    features: np.ndarray
 
 
 def averaging(membership: Tensor) -> Tensor:
@@ -47,7 +58,11 @@ class Method(nn.Module):
     revision: ClassVar[int] = 0
     pictures_only: ClassVar[bool] = False
     routes: ClassVar[bool] = False  # a network per group of its attributes
-    correction_order: ClassVar[int] = 0  # its weights and offsets see what those of a lower order leave
+    calibrates: ClassVar[bool] = False  # each group of its attributes gets its own calibration
+    correction_order: ClassVar[int] = (
+        0  # its weights, offsets and repair see what those of a lower order leave
+    )
+    curve: ClassVar[dict[str, list[float]]] = {}  # a setting, and the values at which the report shows it
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -79,6 +94,9 @@ class Method(nn.Module):
         """A fixed amount added to each row's logits inside the loss, broadcast to (rows, labels)."""
         return 0.0
 
+    def second_stage(self, first: FirstStage) -> None:
+        """Override to train twice. The first network is trained for the method's `first_epochs`, if it has any."""
+
     def setup(self, rows: Rows) -> None:
         """Create parameters and buffers, given the training rows."""
 
@@ -90,8 +108,20 @@ class Method(nn.Module):
         """A term added to this step's loss. Use masks, not indexing, so that a GPU never waits for the host."""
         return 0.0
 
+    def after_step(self, network: nn.Module) -> None:
+        """Follow the weights as they are trained."""
+
+    def after_epoch(self, measures: dict[str, float]) -> None:
+        """Hear how the epoch did on validation."""
+
+    def finish(self, network: nn.Module) -> None:
+        """Change the network that training keeps, which has its best epoch's weights."""
+
     def refit(self, head: nn.Linear, features: Callable[[Rows], np.ndarray], rows: Rows) -> None:
         """Change the trained network's last layer in place, given the training rows."""
+
+    def repair(self, layer: LastLayer) -> None:
+        """As `refit` and after it, with validation and held-out rows, and a solver for further heads."""
 
     def views(self, shape: tuple[int, ...]) -> np.ndarray | None:
         """Warp coefficients of the views whose scores are averaged at prediction time."""
@@ -102,13 +132,38 @@ class Method(nn.Module):
         return rule
 
     @classmethod
-    def overrides(cls, hook: str) -> bool:
-        return getattr(cls, hook) is not getattr(Method, hook)
+    def overrides(cls, *hooks: str) -> bool:
+        """Any of them."""
+        return any(getattr(cls, hook) is not getattr(Method, hook) for hook in hooks)
 
 
 @dataclass(eq=False, repr=False)
 class GroupMethod(Method):
     attributes: tuple[str, ...] = ()  # a study fills in its primary attribute
+
+
+def distortions_of(methods: Sequence[Method]) -> Distortions:
+    return reduce(lambda distortions, method: method.distort(distortions), methods, Distortions())
+
+
+def sampled(
+    methods: Sequence[Method], rows: Rows, seed: int, epoch: int
+) -> tuple[np.ndarray, np.random.Generator]:
+    """The indices of an epoch's rows, and the generator that goes on to shuffle them."""
+    once, each_epoch = np.random.default_rng([seed, 0]), np.random.default_rng([seed, 1, epoch])
+    index = np.arange(len(rows))
+    for method in methods:
+        index = index[method.sample(rows.take(index), once, each_epoch)]
+    return index, each_epoch
+
+
+def parameter_groups(methods: Sequence[Method], usual_rate: float) -> list[dict[str, Any]]:
+    """For an optimiser. A method's parameters take its own `learning_rate`, if it has one, and no decay."""
+    return [
+        {"params": own, "lr": getattr(method, "learning_rate", usual_rate), "weight_decay": 0.0}
+        for method in methods
+        if (own := list(method.parameters()))
+    ]
 
 
 METHODS: dict[str, type[Method]] = {}

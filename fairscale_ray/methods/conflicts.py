@@ -6,16 +6,33 @@ from itertools import permutations
 from fairscale_ray.common.errors import InputError
 from fairscale_ray.methods.base import GroupMethod, Method
 from fairscale_ray.methods.dfr import LastLayerRefit
+from fairscale_ray.methods.domain_independent import DomainIndependent
+from fairscale_ray.methods.equalise import Equalise
 from fairscale_ray.methods.group_threshold import GroupThreshold
 from fairscale_ray.methods.groupdro import GroupDro
+from fairscale_ray.methods.leace import Leace
 from fairscale_ray.methods.prior_offset import PriorOffset
 from fairscale_ray.methods.reweigh import Reweigh
 from fairscale_ray.methods.sampling import Balanced
 
+NEW_HEADS = (LastLayerRefit, Leace, DomainIndependent)
+
 
 def refuse_conflicts(methods: Mapping[str, Method]) -> None:
+    for (name, method), (other_name, other) in permutations(methods.items(), 2):
+        if method.overrides("repair") and other.routes:
+            raise InputError(
+                f"{name} compares groups within one network, and {other_name} gives each its own"
+            )
+        if isinstance(method, NEW_HEADS) and isinstance(other, NEW_HEADS):
+            raise InputError(f"{name} and {other_name} each replace the last layer. Use one of them")
     grouped = {name: method for name, method in methods.items() if isinstance(method, GroupMethod)}
     for (name, method), (other_name, other) in permutations(grouped.items(), 2):
+        removes_prevalence = _unties(other) or isinstance(other, (*NEW_HEADS, Equalise))
+        if method.calibrates and removes_prevalence and set(method.attributes) & set(other.attributes):
+            raise InputError(
+                f"{name} would put back the difference that {other_name} removes. Use one of them"
+            )
         if _undoes(method, other):
             both = ", ".join(dict.fromkeys([*method.attributes, *other.attributes]))
             raise InputError(

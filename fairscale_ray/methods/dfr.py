@@ -6,9 +6,11 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 
-from fairscale_ray.cohort.weights import reweighing
 from fairscale_ray.common.rows import Rows
 from fairscale_ray.methods.base import GroupMethod, method
+from fairscale_ray.methods.objective import Objective
+from fairscale_ray.methods.reweigh import Reweigh
+from fairscale_ray.methods.ridge import Basis, Problem
 
 
 @method("dfr")
@@ -20,18 +22,12 @@ class LastLayerRefit(GroupMethod):
     most_rows: PositiveInt = 50_000
 
     def refit(self, head: torch.nn.Linear, features: Callable[[Rows], np.ndarray], rows: Rows) -> None:
-        from sklearn.linear_model import LogisticRegression
-
         rows = rows.take(np.sort(np.argsort(rows.keys)[: self.most_rows]))
-        values, cells = features(rows), rows.cells(self.attributes)
-        centre, spread = values.mean(0), values.std(0) + 1e-3 * values.std() + 1e-12
-        standard = (values - centre) / spread
-        for index, label in enumerate(rows.labels.T):
-            known = ~np.isnan(label)
-            if len(np.unique(label[known])) < 2:
-                continue
-            regression = LogisticRegression(C=1 / (self.regularisation * known.sum()), max_iter=500)
-            regression.fit(standard[known], label[known], reweighing(cells, label)[known])
-            slopes = regression.coef_[0] / spread
-            head.weight.data[index] = torch.from_numpy(slopes)
-            head.bias.data[index] = float(regression.intercept_[0] - slopes @ centre)
+        values = torch.from_numpy(features(rows))
+        basis = Basis.of(values, added_spread=1e-3 * float(values.std()))
+        objective = Objective([Reweigh(self.attributes)], rows).double()
+        problem = Problem(basis, values[None], objective, torch.ones(len(rows), 1))
+        ridge = self.regularisation * np.maximum((~np.isnan(rows.labels)).sum(0), 1)
+        weight, bias = basis.weights(problem.solve(torch.from_numpy(ridge), problem.start())[0])
+        varies = torch.from_numpy((rows.labels == 0).any(0) & (rows.labels == 1).any(0))
+        head.weight.data[varies], head.bias.data[varies] = weight[varies], bias[varies]

@@ -35,7 +35,9 @@ class Objective(nn.Module):
         self.attributes, self.widths = used, [column.shape[1] for column in columns]
         self.table = nn.Buffer(torch.from_numpy(np.hstack(columns, dtype=np.float32)), persistent=False)
 
-    def _losses(self, logits: Tensor, index: Tensor) -> tuple[Tensor, Tensor, Batch]:
+    def _losses(
+        self, logits: Tensor, index: Tensor | slice
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, list[Tensor]]:
         labels, known, weights, offsets, *groups = self.table[index].split(self.widths, 1)
         classes = logits.shape[1] if self.task is Task.EXCLUSIVE else 2
         targets = labels * (1 - self.smoothing) + self.smoothing / classes
@@ -43,15 +45,20 @@ class Objective(nn.Module):
             losses = -targets * (logits + offsets).log_softmax(1) * classes
         else:
             losses = binary_cross_entropy_with_logits(logits + offsets, targets, reduction="none")
-        return losses, weights, Batch(labels, known, dict(zip(self.attributes, groups, strict=True)))
+        return losses, weights, labels, known, groups
+
+    def fixed_losses(self, logits: Tensor) -> Tensor:
+        """Of all rows, with the fixed weights and offsets alone; changes no method's state."""
+        losses, weights, *_ = self._losses(logits, slice(None))
+        return losses * weights
 
     def fixed_loss(self, logits: Tensor) -> float:
-        """The loss over all rows with the fixed weights and offsets alone; changes no method's state."""
-        losses, weights, _ = self._losses(logits, torch.arange(len(logits), device=logits.device))
-        return float((losses * weights).mean())
+        return float(self.fixed_losses(logits).mean())
 
-    def forward(self, logits: Tensor, index: Tensor) -> Tensor:
-        losses, weights, batch = self._losses(logits, index)
+    def forward(self, logits: Tensor, index: Tensor, features: Tensor | None = None) -> Tensor:
+        losses, weights, labels, known, groups = self._losses(logits, index)
+        features = logits[:, :0] if features is None else features
+        batch = Batch(labels, known, dict(zip(self.attributes, groups, strict=True)), features)
         penalty: Tensor | float = 0.0
         for method in self.methods:
             weights = weights * method.emphasis(losses.detach(), batch)

@@ -16,7 +16,8 @@ from fairscale_ray.common.settings import Settings
 from fairscale_ray.common.storage import fingerprint
 from fairscale_ray.methods.base import METHODS, Method
 
-ALIASES = {"baseline": (), "recommended": ("prior-offset",)}
+ALIASES = {"baseline": (), "recommended": ("equalise",)}
+AIMS = {"tpr": "tpr", "fpr": "fpr", "underdiagnosis": "fpr"}  # the rate behind a primary metric
 
 
 class MethodSpec(NamedTuple):
@@ -97,7 +98,7 @@ def make_spec(
     claim: Claim,
     plugin: str | None = None,
 ) -> MethodSpec:
-    """Check a method's settings and fill in the primary label and attribute."""
+    """Check a method's settings and fill in the primary label, attribute and rate."""
     try:
         settings = settings_of(name).parse(given).model_dump()
     except InputError as error:
@@ -110,6 +111,8 @@ def make_spec(
             claim.label if settings.get("by_label", True) else labels[0]
         )
         _require(name, "label", [settings["label"]], labels)
+    if settings.get("aim") == "primary":
+        settings["aim"] = AIMS.get(claim.metric, "both")
     return MethodSpec(name, settings, plugin)
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from fairscale_ray.cohort.recoding import Recoding
 from fairscale_ray.common.rows import EVERYONE
@@ -14,6 +15,7 @@ from fairscale_ray.models.settings import ModelSettings, Precision
 
 FORMAT_VERSION = 2
 WEIGHTS, CARD = "weights.safetensors", "model.json"
+ENCODER_FILE = r"^encoder-[0-9a-f]+\.safetensors$"
 UNROUTED = -1
 
 
@@ -23,6 +25,11 @@ class ModelCard(Settings):
     task: Task = Task.MULTI_LABEL
     network: ModelSettings
     preprocessing: Preprocessing
+    encoder: str | None = Field(None, pattern=ENCODER_FILE)
+    """The file with a frozen backbone, which the weights then leave out."""
+    feature_names: tuple[
+        str, ...
+    ] = ()  # if it scores given features and not images; blank where they had none
     brain_masks: bool = False  # the volumes that it learnt from were masked
     mean: float
     std: float
@@ -35,11 +42,19 @@ class ModelCard(Settings):
     routes: tuple[str, ...] = (EVERYONE,)  # each network's group
     threshold_by: tuple[str, ...] = ()
     thresholds: dict[str, list[float | None]] = {}  # per group and label; None where it could not be fitted
+    calibration_by: tuple[str, ...] = ()
+    calibration: dict[
+        str, list[tuple[float, float]]
+    ] = {}  # per group and label, a logit's slope and intercept
     provenance: dict[str, Any] = {}
 
     def routes_for(self, groups: np.ndarray) -> np.ndarray:
         """The index of each row's network; UNROUTED where its group has none."""
         return pd.Index(self.routes, dtype=object).get_indexer(pd.Index(groups, dtype=object))
+
+    def scored_by(self, route: int, routes: np.ndarray) -> np.ndarray:
+        """The rows that a network scores: its group's, and those that have no network of their own."""
+        return np.flatnonzero((routes == route) | (routes == UNROUTED))
 
     def thresholds_for(self, groups: np.ndarray) -> np.ndarray:
         """(rows, labels). A group without a threshold of its own gets everyone's."""

@@ -1,25 +1,35 @@
 """A trained model on disk: `weights.safetensors`, and `model.json` with all that is needed to use them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import safetensors.torch
 import torch
+from torch import nn
 
 from fairscale_ray.common.errors import InputError, some
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.task import Task
+from fairscale_ray.models.backbones.base import Backbone
 from fairscale_ray.models.backbones.registry import build_backbone, build_network, family_of, settled
 from fairscale_ray.models.card import CARD, FORMAT_VERSION, WEIGHTS, ModelCard
 from fairscale_ray.models.devices import on_device
-from fairscale_ray.models.network import Network
+from fairscale_ray.models.network import GroupShift, Network
+from fairscale_ray.models.settings import GIVEN_FEATURES
+from fairscale_ray.models.weights import State
 
 
-def pack_weights(module: torch.nn.Module) -> bytes:
+def pack_weights(module: nn.Module) -> bytes:
     return safetensors.torch.save(
         {name: value.cpu().contiguous() for name, value in module.state_dict().items()}
     )
+
+
+def unpack_weights(file: Location) -> State:
+    return safetensors.torch.load(file.read_bytes())
 
 
 @dataclass
@@ -28,31 +38,81 @@ class Model:
     networks: list[Network]  # one per route
 
     @classmethod
-    def load(cls, folder: Location, device: torch.device, weights: Location | None = None) -> "Model":
-        weights = weights or folder / WEIGHTS
-        card, networks = read_card(folder), torch.nn.ModuleList()
-        for _ in card.routes:
-            backbone = build_backbone(card.network, card.preprocessing.shape, card.preprocessing.channels)
-            networks.append(build_network(card.network, backbone, len(card.labels)))
-        try:
-            networks.load_state_dict(safetensors.torch.load(weights.read_bytes()))
-        except (safetensors.SafetensorError, RuntimeError, FileNotFoundError) as error:
-            raise InputError(f"{weights} is damaged or belongs to another model: {error!s:.200}") from None
-        return cls(card, list(on_device(networks, device).eval()))  # type: ignore[arg-type]
+    def load(cls, folder: Location, device: torch.device) -> "Model":
+        card = read_card(folder)
+        with _naming_damage(folder / WEIGHTS):
+            state = unpack_weights(folder / WEIGHTS)
+            if card.network.name == GIVEN_FEATURES:
+                return cls(card, layers_over_features(card, state)).to(device)
+        design = (card.network, card.preprocessing.shape, card.preprocessing.channels)
+        backbones = [build_backbone(*design) for _ in card.routes[: 1 if card.encoder else None]]
+        if card.encoder:
+            with _naming_damage(file := _encoder_file(folder, card.encoder)):
+                shared = unpack_weights(file)
+                backbones[0].module.load_state_dict(shared)
+            backbones *= len(card.routes)
+            state |= {
+                f"{route}.backbone.{name}": shared[name] for route in range(len(backbones)) for name in shared
+            }
+        networks = [build_network(card.network, backbone, len(card.labels)) for backbone in backbones]
+        with _naming_damage(folder / WEIGHTS):
+            return cls(card, [on_device(network, device) for network in _filled(networks, state)])
 
     @property
     def device(self) -> torch.device:
         return next(self.networks[0].parameters()).device
 
     def to(self, device: torch.device) -> "Model":
-        return Model(self.card, [on_device(deepcopy(network), device) for network in self.networks])
+        return Model(self.card, [on_device(network, device) for network in deepcopy(self.networks)])
 
     def weights(self) -> bytes:
-        return pack_weights(torch.nn.ModuleList(self.networks))
+        return pack_weights(nn.ModuleList(self.networks))
 
     def save(self, folder: Location) -> None:
         (folder / WEIGHTS).write_bytes(self.weights())
         (folder / CARD).write_json(self.card.model_dump())
+
+
+def layers_over_features(card: ModelCard, state: State) -> list[Network]:
+    """Each route's network without the part whose output is cached: a frozen backbone, or else all but the head."""
+    settings, labels = card.network, len(card.labels)
+    layers = ("hidden", "head", "shifts") if settings.frozen else ("head", "shifts")
+    state = {name: value for name, value in state.items() if name.split(".")[1] in layers}
+    width = state["0.hidden.0.weight" if "0.hidden.0.weight" in state else "0.head.weight"].shape[1]
+    given = Backbone(nn.Identity(), width)
+    networks = [
+        build_network(settings, given, labels) if settings.frozen else Network(given.module, width, labels)
+        for _ in card.routes
+    ]
+    return _filled(networks, state)
+
+
+def _filled(networks: list[Network], state: State) -> list[Network]:
+    for route, network in enumerate(networks):
+        while (shifts := state.get(f"{route}.shifts.{len(network.shifts)}.shifts")) is not None:
+            network.shifts.append(GroupShift(nn.Linear(network.head.in_features, len(shifts)), shifts))
+    nn.ModuleList(networks).eval().load_state_dict(state)
+    return networks
+
+
+def _encoder_file(folder: Location, name: str) -> Location:
+    """A study's models share one file in `models/`, which lies up to three folders above each."""
+    place = folder
+    for _ in range(4):
+        if (place / name).exists():
+            return place / name
+        place = place.parent
+    raise InputError(
+        f"{folder} needs its frozen encoder, {name}. Copy that file into it from its study's models folder."
+    )
+
+
+@contextmanager
+def _naming_damage(file: Location) -> Iterator[None]:
+    try:
+        yield
+    except (safetensors.SafetensorError, RuntimeError, FileNotFoundError, KeyError) as error:
+        raise InputError(f"{file} is damaged or belongs to another model: {error!s:.200}") from None
 
 
 def read_card(folder: Location) -> ModelCard:

@@ -1,9 +1,30 @@
 """A backbone, optional hidden layers and a linear head. Needs only torch."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+
+class Pass(NamedTuple):
+    logits: Tensor
+    penalty: Tensor
+    """Of the hidden layers."""
+    features: Tensor
+    """What the head saw."""
+
+
+class GroupShift(nn.Module):
+    """Guesses the group from the features, and gives each label's logit that group's shift."""
+
+    def __init__(self, guess: nn.Linear, shifts: Tensor) -> None:
+        """`shifts` is (groups, labels)."""
+        super().__init__()
+        self.guess, self.shifts = guess, nn.Buffer(shifts)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.guess(features).softmax(-1) @ self.shifts
 
 
 class Network(nn.Module):
@@ -23,6 +44,7 @@ class Network(nn.Module):
         widths = [width, *hidden]
         self.hidden = nn.ModuleList(map(nn.Linear, widths, hidden))
         self.dropout, self.head = nn.Dropout(dropout), nn.Linear(widths[-1], outputs)
+        self.shifts = nn.ModuleList()  # of GroupShift, added after training
 
     def train(self, mode: bool = True) -> "Network":
         super().train(mode)
@@ -56,8 +78,8 @@ class Network(nn.Module):
     def classify(self, features: Tensor) -> Tensor:
         # In bf16 a logit has 8 bits, which would tie scores and blur thresholds.
         with torch.autocast(features.device.type, enabled=False):
-            return self.head(features)
+            return sum((shift(features) for shift in self.shifts), self.head(features))
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor) -> Pass:
         features, penalty = self.embed(images)
-        return self.classify(features), penalty
+        return Pass(self.classify(features), penalty, features)

@@ -8,6 +8,8 @@ from fairscale_ray.common.errors import InputError
 from fairscale_ray.common.settings import Settings
 
 Precision = Literal["auto", "bf16", "float32"]
+GIVEN_FEATURES = "features"  # in place of a backbone's name, in a study with `data.features`
+AFTER_BACKBONE = {"hidden", "dropout", "l1", "l2", "activity_l2"}
 
 
 class ModelSettings(Settings):
@@ -20,10 +22,11 @@ class ModelSettings(Settings):
     """A local file to start the backbone from instead: safetensors, a PyTorch or Lightning checkpoint, or a
     study's `weights.safetensors`. It must fill the whole backbone. Its classifier is left out."""
     frozen: bool = False
-    """Train only the layers after the backbone. Its batch-norm statistics stay fixed too."""
-    pooling: Literal["native", "avg", "max", "token"] = "native"
+    """Run the backbone over each image once, keep its features, and train only the layers after it."""
+    pooling: Literal["native", "avg", "max", "token", "token+avg"] = "native"
     """How a timm backbone pools its last feature map. `native` is the way it was designed to: the average for
-    a CNN or a Swin, the class token for most ViTs. The model card names the one that is used."""
+    a CNN or a Swin, the class token for most ViTs. A plain ViT under a converged head gives `token+avg`, its
+    class token beside the mean of its patches. The model card names the one that is used."""
     input_size: tuple[PositiveInt, PositiveInt] | None = None
     """The rows and columns that a timm backbone sees, by default the image's. They are rounded up to whole
     patches and the image is resized to them, so that a ViT leaves no pixel out."""
@@ -42,6 +45,6 @@ class ModelSettings(Settings):
 
     def pooled(self, native: str) -> "ModelSettings":
         """With `native` replaced by the backbone's own pooling."""
-        if self.pooling == "token" and native != "token":
+        if self.pooling.startswith("token") and native != "token":
             raise InputError(f"model.pooling: {self.name} does not pool by token. Use native, avg or max.")
         return self.model_copy(update={"pooling": native}) if self.pooling == "native" else self

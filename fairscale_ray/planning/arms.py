@@ -4,22 +4,22 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fairscale_ray.common.errors import InputError, suggest
 from fairscale_ray.common.storage import Location
 from fairscale_ray.imaging.settings import Preprocessing
+from fairscale_ray.methods.base import METHODS, distortions_of
 from fairscale_ray.methods.conflicts import refuse_conflicts
 from fairscale_ray.methods.recipe import MethodSpec, load_plugin, make_spec, method_names
-from fairscale_ray.models.backbones.registry import settled
-from fairscale_ray.models.settings import ModelSettings
+from fairscale_ray.models.backbones.registry import for_linear_head, settled
+from fairscale_ray.models.settings import AFTER_BACKBONE, GIVEN_FEATURES, ModelSettings
 from fairscale_ray.study.loading import Study, with_value
 from fairscale_ray.study.sections import UNTRAINED, ArmSettings, Range
-from fairscale_ray.training.loop import distortions_of
 from fairscale_ray.training.settings import PLACEMENT, TrainSettings
-from fairscale_ray.training.trial import attributes_of
+from fairscale_ray.training.trial import attributes_of, converges
 
 MOST_CANDIDATES = 1000
 
@@ -33,10 +33,20 @@ class Candidate:
     choice: dict[str, Any]  # its point in the search space
 
     @property
+    def training_methods(self) -> tuple[MethodSpec, ...]:
+        return tuple(spec for spec in self.methods if not spec.kind.after_training)
+
+    @property
+    def converges(self) -> bool:
+        return converges(self.model, self.train)
+
+    @property
     def needed_attributes(self) -> list[str]:
         """Those whose group its model must be told for each patient."""
         return attributes_of(
-            spec for spec in self.methods if spec.kind.routes or spec.kind.overrides("group_rule")
+            spec
+            for spec in self.methods
+            if spec.kind.routes or spec.kind.calibrates or spec.kind.overrides("group_rule")
         )
 
     def __str__(self) -> str:
@@ -49,6 +59,18 @@ class Candidate:
         return ", ".join(f"{key}={value}" for key, value in values.items())
 
 
+class CurvePoint(NamedTuple):
+    arm: str
+    setting: str
+    value: float
+
+    @property
+    def is_after_training(self) -> bool:
+        """Whether it shares its arm's trials."""
+        owner = self.setting.split(".")[0]
+        return owner in METHODS and METHODS[owner].after_training
+
+
 @dataclass(frozen=True, eq=False)
 class Arm:
     name: str
@@ -56,6 +78,8 @@ class Arm:
     stop_early: bool = False
     reads: str | None = None  # an attribute to predict instead of the labels
     audited: bool = True
+    point: CurvePoint | None = None  # if it is only there to draw another arm's curve
+    searched_curve: str | None = None  # the setting along which its candidates make a curve
 
     @property
     def is_searched(self) -> bool:
@@ -63,7 +87,7 @@ class Arm:
 
 
 def study_arms(study: Study) -> list[Arm]:
-    """The study's methods, then the trials that its shortcut analyses need."""
+    """The study's methods, then the points of their curves, then the trials that its shortcut analyses need."""
     plugins = _plugins(study.plugins)
 
     def arm(settings: ArmSettings, **role: Any) -> Arm:
@@ -73,15 +97,47 @@ def study_arms(study: Study) -> list[Arm]:
             raise InputError(f"methods: {settings.title}: {error}") from None
         return Arm(role.pop("name", settings.title), candidates, settings.stop_early, **role)
 
-    arms = [arm(settings) for settings in study.methods]
+    arms = [arm(settings, searched_curve=_searched_curve(settings)) for settings in study.methods]
+    for settings in study.methods:
+        for point in _curve(settings):
+            value = int(point.value) if point.value.is_integer() else point.value
+            at_point = settings.model_copy(update={"settings": settings.settings | {point.setting: value}})
+            arms.append(
+                arm(at_point, name=f"{point.arm} at {point.setting}={value}", audited=False, point=point)
+            )
     if study.shortcuts.probe:
-        untrained = ArmSettings(method="baseline", settings={"train.epochs": 0})
+        is_frozen = study.model.frozen or study.data.features
+        untrained = ArmSettings(
+            method="baseline", settings={} if is_frozen and study.train.converge else {"train.epochs": 0}
+        )
         arms.append(arm(untrained, name=UNTRAINED, audited=False))
     for attribute in study.shortcuts.networks:
         for method in ("baseline", "augment"):
             name = re.sub(r"\W", "_", attribute) + "-network" + ("+augment" if method == "augment" else "")
             arms.append(arm(ArmSettings(method=method), name=name, reads=attribute, audited=False))
     return arms
+
+
+def _curve(arm: ArmSettings) -> list[CurvePoint]:
+    """By default, that of the first of its methods that has one."""
+    curve = arm.curve
+    if curve is None and not arm.search:
+        kinds = {name: METHODS[name] for name in method_names(arm.method)}
+        offered = ({f"{name}.{key}": kind.curve[key]} for name, kind in kinds.items() for key in kind.curve)
+        curve = next(offered, None)
+    return [
+        CurvePoint(arm.title, key, float(value))
+        for key, values in (curve or {}).items()
+        for value in sorted(set(values))
+    ]
+
+
+def _searched_curve(arm: ArmSettings) -> str | None:
+    if arm.curve is not None or arm.stop_early or len(arm.search) != 1:
+        return None
+    ((key, values),) = arm.search.items()
+    is_numeric = isinstance(values, list) and all(type(value) in (int, float) for value in values)
+    return key if is_numeric else None
 
 
 def _plugins(files: Sequence[str]) -> dict[str, str]:
@@ -138,5 +194,25 @@ def _candidate(study: Study, arm: ArmSettings, choice: dict[str, Any], plugins: 
         preprocessing = method.preprocess(preprocessing)
     distortions_of(list(methods.values()))
     refuse_conflicts(methods)
-    model = settled(ModelSettings.parse(tree["model"]), preprocessing.shape)
-    return Candidate(specs, model, TrainSettings.parse(tree["train"]), preprocessing, choice)
+    model, train = ModelSettings.parse(tree["model"]), TrainSettings.parse(tree["train"])
+    if study.data.features:
+        model = ModelSettings(
+            name=GIVEN_FEATURES, pretrained=False, frozen=True, **model.model_dump(include=AFTER_BACKBONE)
+        )
+        for name in (
+            name for name, method in methods.items() if method.overrides("preprocess", "distort", "views")
+        ):
+            raise InputError(f"{name} changes pixels, and data.features has none. Remove it, or give images")
+    elif model.name == GIVEN_FEATURES:
+        raise InputError(f"model.name: {GIVEN_FEATURES} needs data.features")
+    if converges(model, train):
+        model = for_linear_head(model, preprocessing.shape)
+        for name in (
+            name
+            for name, method in methods.items()
+            if method.overrides("after_step", "after_epoch", "finish")
+        ):
+            raise InputError(
+                f"{name} follows training by epochs, and this head is solved. Set train.converge to false"
+            )
+    return Candidate(specs, settled(model, preprocessing.shape), train, preprocessing, choice)

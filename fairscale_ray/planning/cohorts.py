@@ -8,6 +8,7 @@ from functools import partial
 from fairscale_ray.auditing.case_mix import case_mix_name, case_mix_values
 from fairscale_ray.auditing.population import Population
 from fairscale_ray.cohort.build import Derivations, Listing, external_cohort, list_cohort
+from fairscale_ray.cohort.features import same_features
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.cohort.overlap import refuse_shared_files, refuse_shared_patients
 from fairscale_ray.cohort.recoding import respell
@@ -54,6 +55,14 @@ def accept_cohorts(study: Study, own: Cohort, work: Location) -> dict[str, Cohor
                 own, external_cohort(data, work / "cohorts", _case_mix(study))
             )
             _refuse_what_the_audit_would(cohort, study)
+            if (
+                own.features
+                and cohort.features
+                and not same_features(own.features.names, cohort.features.names)
+            ):
+                raise InputError(
+                    "Its features are not the study's, in number, names or order. Make them alike."
+                )
             refuse_shared_files(own, cohort)
             refuse_shared_patients(own, cohort, (study.data.format, data.format))
     return cohorts

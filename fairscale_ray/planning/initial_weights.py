@@ -3,14 +3,17 @@
 import hashlib
 from collections.abc import Iterable
 
+import torch
+
 from fairscale_ray.common.errors import InputError
 from fairscale_ray.common.storage import Location, fingerprint
 from fairscale_ray.common.wholeness import is_whole
 from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.models.backbones.registry import build_backbone, family_of
 from fairscale_ray.models.model import pack_weights
-from fairscale_ray.models.settings import ModelSettings
+from fairscale_ray.models.settings import AFTER_BACKBONE, ModelSettings, Precision
 from fairscale_ray.planning.arms import Candidate
+from fairscale_ray.training.encoder import Encoder
 from fairscale_ray.training.trial import InitialWeights
 
 
@@ -32,9 +35,33 @@ def find_initial_weights(
     return InitialWeights(work / "backbones" / f"{name}.safetensors", source)
 
 
+def find_encoder(
+    model: ModelSettings, preprocessing: Preprocessing, precision: Precision, seed: int | None, work: Location
+) -> Encoder:
+    """Of a frozen backbone. `seed` is None unless its weights are random."""
+    design = ModelSettings(**model.model_dump(exclude={*AFTER_BACKBONE, "weights", "pretrained"}))
+    if weights := find_initial_weights(model, preprocessing, work):
+        file = weights.file
+    else:
+        name = fingerprint(design.stated(), preprocessing.shape, preprocessing.channels, seed)
+        file = work / "backbones" / f"{name}.safetensors"
+    return Encoder(
+        work / "features", design, preprocessing.shape, preprocessing.channels, precision, file, seed
+    )
+
+
 def fetch_for(candidates: Iterable[Candidate], work: Location) -> None:
     for model, preprocessing in dict.fromkeys((each.model, each.preprocessing) for each in candidates):
         fetch_initial_weights(model, preprocessing, work)
+
+
+def draw_encoder(encoder: Encoder) -> None:
+    """Random weights are written down too, since another version of torch might draw others from the seed."""
+    if encoder.seed is not None and encoder.weights and not is_whole(encoder.weights):
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(encoder.seed)
+            backbone = build_backbone(encoder.design, encoder.shape, encoder.channels)
+        encoder.weights.write_bytes(pack_weights(backbone.module))
 
 
 def fetch_initial_weights(model: ModelSettings, preprocessing: Preprocessing, work: Location) -> None:

@@ -11,15 +11,18 @@ import pandas as pd
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.cohort.thinning import thin
 from fairscale_ray.common.groups import group_order
-from fairscale_ray.common.storage import Location
+from fairscale_ray.common.storage import Location, array_fingerprint, fingerprint
 from fairscale_ray.common.task import Task
 from fairscale_ray.feed.layout import as_rows
 from fairscale_ray.imaging.settings import Preprocessing
+from fairscale_ray.models.settings import ModelSettings, Precision
 from fairscale_ray.planning.arms import Arm, Candidate
 from fairscale_ray.planning.cohorts import OWN
-from fairscale_ray.planning.initial_weights import find_initial_weights
+from fairscale_ray.planning.initial_weights import find_encoder, find_initial_weights
 from fairscale_ray.planning.preparing import Sharded
 from fairscale_ray.study.schema import Study
+from fairscale_ray.training.converged import draws_nothing
+from fairscale_ray.training.encoder import Encoder
 from fairscale_ray.training.trial import Evaluation, Images, Trial
 
 Fold = int | None  # None in a study without folds
@@ -60,6 +63,8 @@ class Plan:
         self._rows = {name: as_rows(cohort, self.group_names) for name, cohort in self.cohorts.items()}
         # Models share these, so each is hashed once and sent to the workers once.
         self._images, self._initial_weights = cache(self._find_images), cache(find_initial_weights)
+        self._encoder, self._evaluation = cache(self._find_encoder), cache(self._find_evaluation)
+        self._encoders: dict[Encoder, Encoder] = {}
 
     @property
     def is_decoded(self) -> bool:
@@ -88,38 +93,73 @@ class Plan:
         return models
 
     def model(self, arm: Arm, candidate: Candidate, seed: int, fold: Fold) -> PlannedModel:
-        study, preprocessing = self.study, candidate.preprocessing
+        weights = self._initial_weights(candidate.model, candidate.preprocessing, self.work)
+        starts_at_random = weights is None and not self.study.data.features
+        is_random = starts_at_random or not (
+            candidate.converges and draws_nothing(candidate.training_methods)
+        )
+        return PlannedModel(
+            arm, candidate, seed, fold, self._evaluation(arm, candidate, seed if is_random else None, fold)
+        )
+
+    def _find_evaluation(self, arm: Arm, candidate: Candidate, seed: int | None, fold: Fold) -> Evaluation:
+        study, model, preprocessing = self.study, candidate.model, candidate.preprocessing
+        weights = self._initial_weights(model, preprocessing, self.work)
 
         def images(target: str) -> Images:
             return self._images(target, fold, preprocessing, arm.reads)
 
+        encoder = None
+        if model.frozen:
+            encoder = self._encoder(
+                model, preprocessing, candidate.train.precision, None if weights else seed
+            )
         trial = Trial(
             root=self.work / "trials",
-            methods=tuple(spec for spec in candidate.methods if not spec.kind.after_training),
-            model=candidate.model,
+            methods=candidate.training_methods,
+            model=model,
             settings=candidate.train,
             preprocessing=preprocessing,
             train=images("train"),
             validation=images("validation"),
             seed=seed,
             attribute=study.primary.attribute,
-            initial_weights=self._initial_weights(candidate.model, preprocessing, self.work),
+            initial_weights=weights,
             task=Task.EXCLUSIVE if arm.reads else Task.MULTI_LABEL,
             brain_masks=preprocessing.volumetric and bool(self.cohorts[OWN].rows["mask"].notna().any()),
+            encoder=encoder,
         )
-        targets = ["validation", "test", *study.external, *([DISTORTED] if arm.reads else [])]
+        targets = [
+            "validation",
+            "test",
+            *(() if arm.point else study.external),
+            *([DISTORTED] if arm.reads else []),
+        ]
         # A stratified model's features come from a different network for each group, which gives the group away.
-        probed = (
-            study.shortcuts.probe and not arm.reads and not any(spec.kind.routes for spec in trial.methods)
-        )
-        evaluation = Evaluation(
+        probed = study.shortcuts.probe and not (arm.reads or arm.point or trial.route_by)
+        return Evaluation(
             trial=trial,
             later_methods=tuple(spec for spec in candidate.methods if spec.kind.after_training),
             threshold=study.threshold,
             targets={target: images(target) for target in targets},
             probes=tuple(study.attributes) if probed else (),
         )
-        return PlannedModel(arm, candidate, seed, fold, evaluation)
+
+    def _find_encoder(
+        self, model: ModelSettings, preprocessing: Preprocessing, precision: Precision, seed: int | None
+    ) -> Encoder:
+        if self.study.data.features:
+            hashes = [
+                array_fingerprint(np.sort(each.pixel_hashes(preprocessing))) for each in self.sharded.values()
+            ]
+            root, design = (
+                self.work / "features" / f"given-{fingerprint(hashes)}",
+                ModelSettings(name=model.name),
+            )
+            encoder = Encoder(root, design, preprocessing.shape, preprocessing.channels, "auto", weights=None)
+        else:
+            encoder = find_encoder(model, preprocessing, precision, seed, self.work)
+        return self._encoders.setdefault(encoder, encoder)  # one object, so that its file is hashed once
 
     def _find_images(
         self, target: str, fold: Fold, preprocessing: Preprocessing, reads: str | None
@@ -135,8 +175,13 @@ class Plan:
 
 
 def count_trials(study: Study, arms: Iterable[Arm]) -> int:
-    """An upper bound: arms that differ only after training share a trial."""
-    return sum(len(arm.candidates) + len(study.seeds) - 1 for arm in arms) * (study.data.split.folds or 1)
+    """Those that train by epochs, and so need workers; at least 1. Arms that differ only after training share one."""
+    trials = set()
+    for arm in arms:
+        for index, each in enumerate(arm.candidates):
+            recipe = repr((each.training_methods, each.model, each.train, arm.reads))
+            trials |= {(recipe, seed) for seed in study.seeds[: 1 if index else None] if not each.converges}
+    return max(1, len(trials) * (study.data.split.folds or 1))
 
 
 def _group_names(cohort: Cohort) -> dict[str, tuple[str, ...]]:

@@ -9,12 +9,12 @@ from scipy import stats
 
 from fairscale_ray.auditing.engine import Scored, audit_scores
 from fairscale_ray.auditing.settings import AuditSettings
+from fairscale_ray.auditing.validation import ranking_measures, within_group_influence
 from fairscale_ray.common.rows import Rows
 from fairscale_ray.common.scores import Scores
 from fairscale_ray.planning.plan import Plan, PlannedModel
 from fairscale_ray.study.schema import Study
 from fairscale_ray.study.sections import SelectSettings
-from fairscale_ray.training.validation import ranking_measures, within_group_influence
 
 WITHIN, NEEDS_ATTRIBUTE = "within-group-auroc", "needs the attribute"
 
@@ -43,9 +43,11 @@ def selection_table(models: Sequence[PlannedModel], plan: Plan) -> pd.DataFrame:
 
 def validation_table(contenders: Mapping[str, Sequence[PlannedModel]], plan: Plan) -> pd.DataFrame:
     """As `compare`, for finished models of one fold."""
-    first, *_ = next(iter(contenders.values()))
+    (first, *_), study = next(iter(contenders.values())), plan.study
     scored = {name: _contender(models, plan) for name, models in contenders.items()}
-    return compare(scored, first.trial.validation.rows, plan.study.primary.attribute, plan.study.select)
+    return compare(
+        scored, first.trial.validation.rows, study.primary.attribute, study.select, study.audit.margin
+    )
 
 
 def _contender(models: Sequence[PlannedModel], plan: Plan) -> Contender:
@@ -65,7 +67,11 @@ def _primary_gap(cohort: pd.DataFrame, scores: Scores, study: Study) -> float:
 
 
 def compare(
-    contenders: Mapping[str, Contender], rows: Rows, attribute: str, settings: SelectSettings
+    contenders: Mapping[str, Contender],
+    rows: Rows,
+    attribute: str,
+    settings: SelectSettings,
+    margin: float | None = None,
 ) -> pd.DataFrame:
     """Per contender, the mean over seeds of the AUROCs and the gap, and the pick.
 
@@ -91,7 +97,7 @@ def compare(
         table.loc[index, "noise"] = _noise(influences[index] - influences[best], seeds)
     table["noise"] = table["noise"].where(table[WITHIN].notna())
     table[NEEDS_ATTRIBUTE] = needs
-    table["picked"] = table.index == eligible[pick(table.iloc[eligible], settings)]
+    table["picked"] = table.index == eligible[pick(table.iloc[eligible], settings, margin)]
     return table.assign(rule=usable_rule(table.iloc[eligible], settings))
 
 
@@ -105,15 +111,20 @@ def _noise(influence: np.ndarray, by_seed: Sequence[pd.Series]) -> float:
 
 def usable_rule(table: pd.DataFrame, settings: SelectSettings) -> str | None:
     """The study's rule; `auroc` where too few patients leave it undefined; None where that is undefined too."""
-    needed = [WITHIN, "gap"] if settings.rule == "smallest-gap" else [settings.rule]
+    needed = {"smallest-gap": [WITHIN, "gap"], "within-margin": ["auroc", "gap"]}.get(
+        settings.rule, [settings.rule]
+    )
     if table[needed].notna().any().all():
         return settings.rule
     return "auroc" if table["auroc"].notna().any() else None
 
 
-def pick(table: pd.DataFrame, settings: SelectSettings) -> int:
+def pick(table: pd.DataFrame, settings: SelectSettings, margin: float | None = None) -> int:
     """An undefined value loses, and ties go to the first."""
     rule = usable_rule(table, settings)
+    if rule == "within-margin":
+        beyond = table["gap"].mask(table["gap"] <= margin, 0).fillna(np.inf)
+        return int(np.lexsort((-table["auroc"].fillna(-1), beyond))[0])
     if rule != "smallest-gap":
         return int(np.argmax(table[rule].fillna(-1))) if rule else 0
     within = table[WITHIN].fillna(-1)

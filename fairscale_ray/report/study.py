@@ -13,6 +13,7 @@ from fairscale_ray.report.study_inspection import inspection_sections
 from fairscale_ray.report.study_methods import methods_section
 from fairscale_ray.report.study_saliency import saliency_section
 from fairscale_ray.report.study_selection import selection_section
+from fairscale_ray.report.study_tradeoff import repairs_section, tradeoff_section
 from fairscale_ray.report.study_training import curves_section, failure_section
 
 
@@ -35,6 +36,8 @@ def study_sections(findings: Findings) -> list[Section]:
         failure_section(record.failures),
         opening,
         selection_section(record.study, record.selection, record.searches, internal),
+        tradeoff_section(record.tradeoff, internal),
+        repairs_section(record.repairs, internal),
         methods_section(record),
         *measures,
         probe_section(record.probes, internal),

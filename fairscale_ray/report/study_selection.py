@@ -13,6 +13,7 @@ from fairscale_ray.study.schema import Study
 RULES = {
     "auroc": "the highest AUROC",
     "worst-group-auroc": "the highest AUROC in the worst group",
+    "within-margin": "the highest AUROC among those whose primary gap is within {margin:g}",
     "smallest-gap": "the smallest primary gap among those not shown to lie more than {budget:g} below "
     "the best within-group AUROC",
 }
@@ -62,7 +63,9 @@ def _reason(study: Study, table: pd.DataFrame) -> str:
     rule = table["rule"][table["picked"]].item()
     if pd.isna(rule):
         return "the first place in the list, since too few patients allow no comparison"
-    reason = RULES[rule].format(budget=study.select.budget)
+    if rule == "within-margin" and not table["gap"][table["picked"]].item() <= study.audit.margin:
+        return f"the smallest primary gap, since none is within {study.audit.margin:g}"
+    reason = RULES[rule].format(budget=study.select.budget, margin=study.audit.margin)
     return reason if rule == study.select.rule else f"{reason}, since the groups are too small to compare"
 
 

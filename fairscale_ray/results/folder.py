@@ -40,6 +40,10 @@ def output_names(study: Study, tracking_uri: str | None) -> list[str]:
     shortcuts = study.shortcuts
     wanted = {
         "searches.csv": any(arm.search for arm in study.methods),
+        **dict.fromkeys(
+            ("tradeoff.csv", "repairs.csv"),
+            any(arm.title != "baseline" or arm.curve or arm.search for arm in study.methods),
+        ),
         "probes.csv": shortcuts.probe,
         "attribute_networks.csv": shortcuts.networks,
         "saliency.csv": shortcuts.saliency,

@@ -39,6 +39,8 @@ _UNRECORDED = {
     r"(metrics|gaps|comparisons)\.tex": r"% Needs \\usepackage\{booktabs,longtable\}",
     r"(selection|searches)\.csv": r"(name|method,candidate),[^\n]*picked",
     r"(probes|attribute_networks)\.csv": r"method,split,attribute,group,estimate,",
+    r"tradeoff\.csv": r"method,setting,value,split,measure,",
+    r"repairs\.csv": r"method,seed,[^\n]*ranking_differs",
     r"(cohort|flow)\.csv": r"(fold,split|reason),attribute,group,images,patients\n",
     r"prevalence\.csv": r"split,label,attribute,group,images,positives,",
     r"age_by_label\.csv": r"label,value,images,patients,mean,p10,",

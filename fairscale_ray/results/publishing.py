@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairscale_ray.cohort.recoding import Recoding
+from fairscale_ray.common.errors import RunError
 from fairscale_ray.common.groups import group_order, source_columns
 from fairscale_ray.common.scores import Scores
 from fairscale_ray.common.storage import Location
@@ -22,6 +23,7 @@ from fairscale_ray.models.card import CARD, WEIGHTS
 from fairscale_ray.models.model import read_card
 from fairscale_ray.planning.arms import Arm
 from fairscale_ray.planning.cohorts import OWN
+from fairscale_ray.planning.initial_weights import draw_encoder, fetch_for
 from fairscale_ray.planning.plan import Plan, PlannedModel
 from fairscale_ray.results.folder import FORMAT_VERSION, predictions_file
 from fairscale_ray.results.loading import PROVENANCE
@@ -85,6 +87,7 @@ def publish(result: Result, out: Location) -> None:
     if result.arm.audited or result.arm.reads:
         _remove_other_folds(result, out)
         for model in result.models:
+            _publish_encoder(model, result.plan, out)
             _publish_model(model, result.plan, out)
     if result.arm.audited:
         _publish_predictions(result, out)
@@ -100,20 +103,36 @@ def _remove_other_folds(result: Result, out: Location) -> None:
             (folder / WEIGHTS).remove()
 
 
+def _publish_encoder(model: PlannedModel, plan: Plan, out: Location) -> None:
+    """Once, for all the models that share it."""
+    encoder = model.trial.encoder
+    name = encoder and (model.trial.folder / CARD).read_json().get("encoder")
+    if encoder and encoder.weights and name and not is_whole(out / "models" / name):
+        fetch_for([model.candidate], plan.work)
+        draw_encoder(encoder)
+        if encoder.name != name:
+            raise RunError(
+                f"The encoder of {model.title} is lost. Delete {model.trial.folder} and run again."
+            )
+        (out / "models" / name).write_bytes(encoder.weights.read_bytes())
+
+
 def _publish_model(model: PlannedModel, plan: Plan, out: Location) -> None:
     # How groups are found and spelt decides no result, so it joins the card here and not in the work folder.
     needed, study = model.candidate.needed_attributes, plan.study
-    reading = {
+    reading: dict[str, Any] = {
         "attributes": {name: study.attributes[name] for name in needed},
         "groups": {name: tuple(group_order(plan.cohorts[OWN].rows[name])) for name in needed},
         "recoding": Recoding.of(study.data, [column for name in needed for column in source_columns(name)]),
     }
+    if given := plan.cohorts[OWN].features:
+        reading["feature_names"] = given.names
     card = read_card(model.evaluation.folder).model_copy(update=reading)
     folder, text = model_folder(model, out), json.dumps(card.model_dump(), indent=1).encode()
     if is_whole(folder / WEIGHTS) and is_whole(folder / CARD) and (folder / CARD).read_bytes() == text:
         return
     (folder / CARD).remove()  # so that an old card never describes new weights
-    (folder / WEIGHTS).write_bytes(model.evaluation.weights_file.read_bytes())
+    (folder / WEIGHTS).write_bytes(model.evaluation.weights())
     (folder / CARD).write_bytes(text)
 
 

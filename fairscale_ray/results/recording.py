@@ -9,6 +9,7 @@ import yaml
 from fairscale_ray.analysis.encoding import Guesses, reading_table
 from fairscale_ray.analysis.inspecting import inspect_cohort
 from fairscale_ray.analysis.record import ModelRecord, PredictionsRecord, StudyRecord
+from fairscale_ray.analysis.tradeoff import tradeoff_table
 from fairscale_ray.common.storage import Location, fingerprint
 from fairscale_ray.common.versions import STUDY_LIBRARIES, versions
 from fairscale_ray.common.wholeness import whole_json
@@ -16,8 +17,10 @@ from fairscale_ray.inference.explanation import Explanation
 from fairscale_ray.models.card import CARD
 from fairscale_ray.planning.cohorts import OWN
 from fairscale_ray.planning.plan import DISTORTED, Plan, PlannedModel
+from fairscale_ray.planning.search import Search
 from fairscale_ray.planning.selection import selection_table
 from fairscale_ray.results import archive
+from fairscale_ray.results.curves import curves_of
 from fairscale_ray.results.folder import FORMAT_VERSION, RECORD
 from fairscale_ray.results.publishing import Result
 
@@ -25,7 +28,8 @@ from fairscale_ray.results.publishing import Result
 def record_study(
     plan: Plan,
     results: Sequence[Result],
-    searches: Sequence[pd.DataFrame],
+    searches: Sequence[Search],
+    search_tables: Sequence[pd.DataFrame],
     failed: Sequence[PlannedModel],
     failures: Mapping[str, str],
     explanation: Explanation | None,
@@ -51,11 +55,13 @@ def record_study(
         acted_on=_acted_on(models),
         needed_groups={name: plan.group_names[name] for name in needed},
         selection=selection_table(models, plan),
-        searches=list(searches),
+        searches=list(search_tables),
         probes=reading_table(_probe_guesses(plan, results), study.audit),
         attribute_networks=networks.assign(trained_distorted=networks["method"].map(distorts)),
         explanation=explanation,
         inspection=inspect_cohort(plan.cohorts[OWN], study) if study.shortcuts.inspect else None,
+        tradeoff=tradeoff_table(curves_of(plan, results, searches), study.primary, study.audit),
+        repairs=_repairs(models),
     )
 
 
@@ -90,6 +96,21 @@ def _acted_on(models: Sequence[PlannedModel]) -> pd.DataFrame:
         if spec.attributes
     ]
     return pd.DataFrame(dict.fromkeys(rows).keys(), columns=["method", "part", "attributes", "labels"])
+
+
+def _repairs(models: Sequence[PlannedModel]) -> pd.DataFrame:
+    rows = [
+        {
+            "method": model.arm.name,
+            "seed": model.seed,
+            **({} if model.fold is None else {"fold": model.fold}),
+            **found,
+        }
+        for model in models
+        if model.evaluation.refits
+        for found in (model.evaluation.folder / CARD).read_json()["provenance"].get("findings", ())
+    ]
+    return pd.DataFrame(rows)
 
 
 def _probe_guesses(plan: Plan, results: Sequence[Result]) -> Iterator[Guesses]:

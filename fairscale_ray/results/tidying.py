@@ -4,11 +4,13 @@
 keeps its entry, so it costs nothing to bring back.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.wholeness import whole_json
 from fairscale_ray.feed.shards import receipt_file
+from fairscale_ray.models.card import CARD, ENCODER_FILE
 from fairscale_ray.planning.plan import Plan, PlannedModel
 from fairscale_ray.planning.search import Search
 
@@ -35,6 +37,16 @@ def tidy(plan: Plan, published: Sequence[PlannedModel], searches: Sequence[Searc
     _sweep_shards(plan, kept)
 
 
+def sweep_encoders(models: Location) -> None:
+    """Remove the published encoders that no model names."""
+    if encoders := {name for name in models.listing() if re.fullmatch(ENCODER_FILE, name)}:
+        cards = (
+            whole_json(models / name) for name in models.listing(recursive=True) if name.endswith(f"/{CARD}")
+        )
+        for name in encoders - {card.get("encoder") for card in cards if card}:
+            (models / name).remove()
+
+
 def _read(work: Location) -> Index:
     return whole_json(work / "index.json") or {}
 
@@ -53,9 +65,14 @@ def _files(model: PlannedModel) -> Iterator[Location]:
     evaluation = model.evaluation
     yield from (model.trial.folder, evaluation.folder)
     for target, images in evaluation.targets.items():
-        yield from (evaluation.scores_file(target), Location(images.shards.files[0]).parent)
+        yield evaluation.scores_file(target)
+        yield from (Location(shard).parent for shard in images.shards.files[:1])
     if model.trial.initial_weights:
         yield model.trial.initial_weights.file
+    if (
+        encoder := model.trial.encoder
+    ):  # what an encoder made is dear and small, so it stays for later studies
+        yield encoder.weights or encoder.root
 
 
 def _sweep_shards(plan: Plan, kept: set[str]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from fairscale_ray.auditing.settings import AuditSettings, Claim
 from fairscale_ray.auditing.thresholds import ThresholdRule
@@ -72,6 +72,17 @@ class Study(Settings):
         }
         return {**given, "external": cohorts}
 
+    @field_validator("methods")
+    @classmethod
+    def _as_written(cls, arms: tuple[ArmSettings, ...]) -> tuple[ArmSettings, ...]:
+        """A `recommended` with settings for `prior-offset` was written when it meant that."""
+
+        def sets_offsets(arm: ArmSettings) -> bool:
+            keys = (*arm.settings, *arm.search)
+            return "prior-offset" not in arm.parts and any(key.startswith("prior-offset.") for key in keys)
+
+        return tuple(arm.as_prior_offset() if sets_offsets(arm) else arm for arm in arms)
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         names = [arm.title for arm in self.methods]
@@ -90,6 +101,14 @@ class Study(Settings):
                 raise ValueError(
                     f"external.{name} must keep the study's labels and image size; use label_map"
                 )
+            if bool(cohort.features) != bool(self.data.features):
+                raise ValueError(f"external.{name} must have `features` if, and only if, data has")
+        if self.data.features and (self.shortcuts.saliency or self.shortcuts.networks or self.model.weights):
+            raise ValueError(
+                "shortcuts.saliency, shortcuts.networks and model.weights need images, not data.features"
+            )
+        if self.select.rule == "within-margin" and self.audit.margin is None:
+            raise ValueError("select.rule: within-margin needs audit.margin")
         references = {
             "audit.primary.label": ([self.audit.primary.label], self.data.labels),
             "audit.primary.attribute": ([self.audit.primary.attribute], self.attributes),

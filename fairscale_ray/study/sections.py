@@ -35,6 +35,11 @@ class ArmSettings(Settings):
     search: dict[str, Annotated[list[Any], Field(min_length=1)] | Range] = {}
     """The same keys, each with a list (a grid) or a range. Candidates are trained with the first seed, and the
     one that `select` picks goes on to the others."""
+    curve: dict[str, Annotated[list[float], Field(min_length=2, max_length=25)]] | None = Field(
+        None, max_length=1
+    )
+    """One such key, and the values at which the report shows performance against gap. By default `equalise` shows
+    its strength, and a search over one list of numbers its candidates. `{}` shows none."""
     samples: int = Field(4, ge=1, le=1000)
     """Draws from the ranges for each point of the grid."""
     stop_early: bool = False
@@ -46,13 +51,33 @@ class ArmSettings(Settings):
         return {"method": given} if isinstance(given, str) else given
 
     @property
+    def parts(self) -> list[str]:
+        return [word.strip() for word in self.method.split("+")]
+
+    def as_prior_offset(self) -> "ArmSettings":
+        """With `recommended` as it was in 0.1.0, under the same title."""
+        if "recommended" not in self.parts:
+            return self
+        method = "+".join("prior-offset" if word == "recommended" else word for word in self.parts)
+        return self.model_copy(update={"method": method, "name": self.title})
+
+    @model_validator(mode="after")
+    def _curve_or_search(self) -> Self:
+        if self.curve and self.search:
+            raise ValueError(
+                "give curve or search, not both. A search over one list of numbers draws its curve"
+            )
+        return self
+
+    @property
     def title(self) -> str:
         return self.name or self.method.replace(" ", "")
 
 
 class SelectSettings(Settings):
-    rule: Literal["smallest-gap", "auroc", "worst-group-auroc"] = "smallest-gap"
-    """`smallest-gap` takes the smallest primary gap among the candidates within `budget`."""
+    rule: Literal["smallest-gap", "within-margin", "auroc", "worst-group-auroc"] = "smallest-gap"
+    """`smallest-gap` takes the smallest primary gap among the candidates within `budget`. `within-margin` takes the
+    highest AUROC among those whose primary gap is within `audit.margin`, or the smallest gap if none is."""
     budget: float = Field(0.01, ge=0, le=1)
     """How far a candidate's mean within-group AUROC may lie below the best one's. It is ruled out only
     if the 95% interval of that difference, over patients and seeds, lies beyond this."""

@@ -164,12 +164,21 @@ class Tracker:
 
     def log_model(self, run: str, model: Location) -> None:
         """Again if its card has changed, as it does with the study's recoding."""
-        card = fingerprint((model / CARD).read_json())
-        if self.client.get_run(run).data.tags.get(LOGGED_CARD) != card:
+        card = (model / CARD).read_json()
+        if self.client.get_run(run).data.tags.get(LOGGED_CARD) != fingerprint(card):
+            encoder = self._log_encoder(card["encoder"]) if card.get("encoder") else None
             with tempfile.TemporaryDirectory() as scratch:
-                self._log_artifacts(run, save_pyfunc(model, Path(scratch)), "model")
+                self._log_artifacts(run, save_pyfunc(model, Path(scratch), encoder), "model")
             self.client.set_tag(run, "model", f"runs:/{run}/model")
-            self.client.set_tag(run, LOGGED_CARD, card)
+            self.client.set_tag(run, LOGGED_CARD, fingerprint(card))
+
+    def _log_encoder(self, name: str) -> str:
+        """Once, in the study's run. Returns its URI."""
+        run = self.run()
+        if name not in self.client.get_run(run).data.tags:
+            self.log_files(run, {name: (self.out / "models" / name).read_bytes()})
+            self.client.set_tag(run, name, "logged")
+        return f"runs:/{run}/{name}"
 
     def log_files(self, run: str, files: Mapping[str, bytes]) -> None:
         with tempfile.TemporaryDirectory() as folder:

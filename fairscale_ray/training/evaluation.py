@@ -1,117 +1,153 @@
-"""From a trained network to an arm's model and scores: refit, thresholds from validation, then every target."""
+"""From a trained network to an arm's model and scores, by way of cached features alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from fairscale_ray.auditing.thresholds import ThresholdRule, fit_threshold
+from fairscale_ray.auditing.validation import scarcer_class
 from fairscale_ray.common.rows import EVERYONE, Rows
 from fairscale_ray.common.scores import Scores
 from fairscale_ray.common.small_cells import enough
-from fairscale_ray.feed.shards import Shards
-from fairscale_ray.inference.scoring import Scorer
+from fairscale_ray.feed.features import PLAIN, View
+from fairscale_ray.inference.scoring import routed_scores
 from fairscale_ray.methods.base import Method
-from fairscale_ray.models.card import CARD
-from fairscale_ray.models.model import Model
+from fairscale_ray.methods.last_layer import Finding
+from fairscale_ray.models.card import CARD, WEIGHTS
+from fairscale_ray.models.model import Model, layers_over_features, read_card, unpack_weights
 from fairscale_ray.models.network import Network
-from fairscale_ray.training.passes import over_slots
+from fairscale_ray.repairs.recalibration import calibrated, fit_calibration
+from fairscale_ray.training.cached import Memory, TrialFeatures
 from fairscale_ray.training.probe import fit_probe
-from fairscale_ray.training.process_group import ProcessGroup
-from fairscale_ray.training.trial import Evaluation, Images
-from fairscale_ray.training.validation import scarcer_class
-from fairscale_warp import KINDS, Distortions
-
-Serve = Callable[[Shards], Shards]
-"""Says where shards come from."""
-Scored = tuple[np.ndarray, np.ndarray]  # scores, and features, of width 0 unless they are probed
+from fairscale_ray.training.repairing import CachedLayer
+from fairscale_ray.training.trial import Evaluation, Images, Trial
 
 
-@dataclass(frozen=True)
+@dataclass
 class Evaluator:
-    evaluation: Evaluation
-    scorer: Scorer
-    group: ProcessGroup
-    serve: Serve
+    """For the arms of one trial. Its models lack the part of the network whose output is cached."""
 
-    def run(self, trained: Model) -> None:
+    trial: Trial
+    memory: Memory
+    own_memory: Memory = field(default_factory=Memory)
+
+    def __post_init__(self) -> None:
+        card = read_card(self.trial.folder)
+        self.trained = Model(card, layers_over_features(card, unpack_weights(self.trial.folder / WEIGHTS)))
+
+    def run(self, evaluation: Evaluation) -> None:
         """Make the arm's model unless it is there, and score the targets that are missing."""
-        evaluation, validation = self.evaluation, self.evaluation.trial.validation
-        missing, has_model = self.group.broadcast((evaluation.missing(), evaluation.has_model()))
-        scored: dict[str, Scored] = {}
-        if has_model:
-            model = Model.load(evaluation.folder, self.group.device, evaluation.weights_file)
-        else:
-            model, scored["validation"] = self._make_model(trained)
-        probes = {}
+        if not (missing := evaluation.missing()):
+            return
+        model = self._load_model(evaluation) if evaluation.has_model() else self._make_model(evaluation)
+        validation, card, probes = self.trial.validation, model.card, {}
         if evaluation.probes:
-            _, features = scored["validation"] = scored.get("validation") or self._score(model, validation)
+            features = self._probed(validation, evaluation.views)
             probes = {
                 name: fit_probe(features, validation.rows.membership(name)) for name in evaluation.probes
             }
         for target in missing:
             images = evaluation.targets[target]
-            scores, features = scored.get(target) or self._score(model, images)
-            if self.group.is_leader:
-                thresholds = model.card.thresholds_for(images.rows.cell_names(model.card.threshold_by))
-                guesses = {name: probe(features) for name, probe in probes.items()}
-                evaluation.write(target, Scores(scores, thresholds, guesses))
+            scores = self._score(model, images, evaluation.views_of(images))
+            thresholds = card.thresholds_for(images.rows.cell_names(card.threshold_by))
+            features = self._probed(images, evaluation.views) if probes else np.empty(0)
+            guesses = {name: probe(features) for name, probe in probes.items()}
+            evaluation.write(target, Scores(scores, thresholds, guesses))
 
-    def _make_model(self, trained: Model) -> tuple[Model, Scored]:
-        evaluation, trial = self.evaluation, self.evaluation.trial
-        methods = [spec.build() for spec in evaluation.methods]
-        offered = (method.views(trial.preprocessing.shape) for method in methods)
-        views = next((each.tolist() for each in offered if each is not None), None)
-        model = Model(trained.card.model_copy(update={"views": views}), trained.networks)
-        if refitters := [method for method in methods if method.overrides("refit")]:
-            model = self._refitted(model, refitters)
-        scores, features = self._score(model, trial.validation)
+    def _load_model(self, evaluation: Evaluation) -> Model:
+        card = read_card(evaluation.folder)
+        if not evaluation.refits:
+            return Model(card, self.trained.networks)
+        state = nn.ModuleList(self.trained.networks).state_dict() | unpack_weights(evaluation.weights_file)
+        return Model(card, layers_over_features(card, state))
+
+    def _make_model(self, evaluation: Evaluation) -> Model:
+        """Refit, calibrate, then set thresholds, each on what the one before gives."""
+        methods, validation = [spec.build() for spec in evaluation.methods], self.trial.validation
+        views = None if evaluation.views == [PLAIN] else [list(view.same or ()) for view in evaluation.views]
+        networks, findings = self._refitted(evaluation, methods)
+        provenance = {"settings": evaluation.settings(), "findings": [each._asdict() for each in findings]}
+        model = Model(self.trained.card, networks)
+        _update(model, views=views, provenance=model.card.provenance | provenance)
+        if calibrator := next((method for method in methods if method.calibrates), None):
+            attributes, scores = (
+                getattr(calibrator, "attributes", ()),
+                self._score(model, validation, evaluation.views),
+            )
+            _update(
+                model,
+                calibration_by=attributes,
+                calibration=fit_calibration(validation.rows, scores, attributes),
+            )
         splitter = next((method for method in reversed(methods) if method.overrides("group_rule")), None)
-        if self.group.is_leader:
-            evaluation.folder.remove()  # scores that are left there came from another model
-        fitted = {
-            "threshold_by": getattr(splitter, "attributes", ()),
-            "thresholds": _thresholds(trial.validation.rows, scores, evaluation.threshold, splitter),
-            "provenance": model.card.provenance | {"settings": evaluation.settings()},
-        }
-        model = Model(model.card.model_copy(update=fitted), model.networks)
-        if self.group.is_leader:
-            if refitters:
-                evaluation.weights_file.write_bytes(model.weights())
-            (evaluation.folder / CARD).write_json(model.card.model_dump())
-        return model, (scores, features)
+        scores = self._score(model, validation, evaluation.views)
+        thresholds = _thresholds(validation.rows, scores, evaluation.threshold, splitter)
+        _update(model, threshold_by=getattr(splitter, "attributes", ()), thresholds=thresholds)
 
-    def _refitted(self, model: Model, methods: Sequence[Method]) -> Model:
-        model, train = deepcopy(model), self.evaluation.trial.train.rows
-        members = train.by_cell(model.card.route_by)
-        for route, network in zip(model.card.routes, model.networks, strict=True):
-            for method in methods:
-                method.refit(network.head, partial(self._features, network), train.take(members[route]))
+        evaluation.folder.remove()  # scores that are left there came from another model
+        if evaluation.refits:
+            evaluation.weights_file.write_bytes(model.weights())
+        (evaluation.folder / CARD).write_json(model.card.model_dump())
         return model
 
-    def _features(self, network: Network, rows: Rows) -> np.ndarray:
-        def compute(pixels: np.ndarray, _: np.ndarray) -> list[Tensor]:
-            return [self.scorer.outputs(network, pixels).features]
+    def _refitted(
+        self, evaluation: Evaluation, methods: Sequence[Method]
+    ) -> tuple[list[Network], list[Finding]]:
+        if not evaluation.refits:
+            return self.trained.networks, []
+        card, train, networks, findings = self.trained.card, self.trial.train.rows, [], []
+        members = train.by_cell(card.route_by)
+        for route, trained in enumerate(self.trained.networks):
+            layer = CachedLayer(
+                head=deepcopy(trained.head),
+                train=train.take(members[card.routes[route]]),
+                validation=self.trial.validation.rows,
+                threshold=evaluation.threshold,
+                cached=TrialFeatures(self.trial, self.memory, route),
+                trained=trained,
+                views=evaluation.views,
+                ridge=card.provenance.get("ridge", [None])[0],
+                own_memory=self.own_memory,
+            )
+            for method in methods:
+                method.refit(layer.head, layer.features, layer.train)
+            for method in sorted(methods, key=lambda method: method.correction_order):
+                method.repair(layer)
+            networks.append(network := layer.network().eval())
+            network.hidden = trained.hidden
+            findings += layer.findings
+        return networks, findings
 
-        shards = self.serve(self.evaluation.trial.train.shards)
-        return over_slots(self.group, shards, rows.slots, compute)[0].numpy()
+    @torch.no_grad()
+    def _score(self, model: Model, images: Images, views: Sequence[View]) -> np.ndarray:
+        card = model.card
 
-    def _score(self, model: Model, images: Images) -> Scored:
-        rows, shards = images.rows, self.serve(images.shards)
-        routes = model.card.routes_for(rows.cell_names(model.card.route_by))
+        def logits(route: int, rows: np.ndarray) -> Tensor:
+            own = images if len(rows) == len(images.rows) else images.take(rows)
+            by_view = (self._read(own, view, route) for view in views)
+            return torch.stack([model.networks[route](features).logits for features in by_view], 1)
 
-        def compute(pixels: np.ndarray, positions: np.ndarray) -> list[Tensor]:
-            views = None
-            if images.distorted:
-                views = Distortions(KINDS).draw(rows.keys[positions], shards.shape, 0, 0)[None]
-            scores, features = self.scorer.scores(model, pixels, routes[positions], views)
-            return [scores] if features is None or not self.evaluation.probes else [scores, features]
+        scores = routed_scores(card, card.routes_for(images.rows.cell_names(card.route_by)), logits)
+        return calibrated(scores, images.rows.cell_names(card.calibration_by), card.calibration)
 
-        scores, *features = over_slots(self.group, shards, rows.slots, compute)
-        return scores.numpy(), features[0].numpy() if features else np.empty((len(rows), 0))
+    @torch.no_grad()
+    def _probed(self, images: Images, views: Sequence[View]) -> np.ndarray:
+        """What the head sees, averaged over the views."""
+        by_view = (self.trained.networks[0](self._read(images, view, 0)).features.numpy() for view in views)
+        return reduce(np.add, by_view) / len(views)
+
+    def _read(self, images: Images, view: View, route: int) -> Tensor:
+        return torch.from_numpy(TrialFeatures(self.trial, self.memory, route).read(images, view))
+
+
+def _update(model: Model, **fields: Any) -> None:
+    model.card = model.card.model_copy(update=fields)
 
 
 def _thresholds(

@@ -3,12 +3,10 @@
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from math import isfinite
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from fairscale_ray.common.errors import Diverged
@@ -16,48 +14,20 @@ from fairscale_ray.common.rows import Rows
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.task import Task
 from fairscale_ray.common.wholeness import is_whole
-from fairscale_ray.feed.order import gather, shuffle, worker_positions
+from fairscale_ray.feed.order import worker_positions
 from fairscale_ray.feed.pipeline import to_device
-from fairscale_ray.feed.shards import Shards
-from fairscale_ray.inference.scoring import Scorer
-from fairscale_ray.methods.base import GroupMethod, Method
+from fairscale_ray.methods.base import Method, parameter_groups, sampled
 from fairscale_ray.methods.objective import Objective
-from fairscale_ray.methods.reweigh import Reweigh
 from fairscale_ray.models.network import Network
-from fairscale_ray.training.passes import over_slots
+from fairscale_ray.training.feeds import Feed
+from fairscale_ray.training.monitoring import best_of, measure, validation_objective
 from fairscale_ray.training.process_group import ProcessGroup
 from fairscale_ray.training.schedule import rate_factor
 from fairscale_ray.training.settings import TrainSettings
 from fairscale_ray.training.step import Step, make_optimizer
 from fairscale_ray.training.trial import History
-from fairscale_ray.training.validation import ranking_measures
-from fairscale_warp import Distortions
 
 STEPS_THAT_REPAY_COMPILING = 5000
-
-
-def distortions_of(methods: Sequence[Method]) -> Distortions:
-    return reduce(lambda distortions, method: method.distort(distortions), methods, Distortions())
-
-
-def epoch_rows(methods: Sequence[Method], rows: Rows, shards: Shards, seed: int, epoch: int) -> np.ndarray:
-    """The indices of an epoch's rows, in order."""
-    once, each_epoch = np.random.default_rng([seed, 0]), np.random.default_rng([seed, 1, epoch])
-    index = np.arange(len(rows))
-    for method in methods:
-        index = index[method.sample(rows.take(index), once, each_epoch)]
-    return index[shuffle(rows.slots[index], shards, each_epoch)]
-
-
-def _judges(methods: Sequence[Method]) -> list[Method]:
-    """The methods whose fixed weights and offsets shape the validation loss.
-
-    A plain loss on skewed validation rows would keep the epoch before a penalty or a sampler took hold.
-    """
-    grouped = [method for method in methods if isinstance(method, GroupMethod)]
-    if not grouped or any(method.overrides("weights") or method.overrides("offsets") for method in grouped):
-        return list(methods)
-    return [*methods, Reweigh(tuple(sorted({name for method in grouped for name in method.attributes})))]
 
 
 @dataclass
@@ -66,8 +36,7 @@ class Loop:
     methods: Sequence[Method]
     train: Rows
     validation: Rows
-    shards: Shards
-    scorer: Scorer
+    feed: Feed
     group: ProcessGroup
     settings: TrainSettings
     seed: int
@@ -81,13 +50,9 @@ class Loop:
         self.method_states = torch.nn.ModuleList(self.methods).to(self.group.device)
         options = (settings.label_smoothing, settings.balance_positives, self.task)
         self.objective = Objective(self.methods, self.train, *options).to(self.group.device)
-        self.validation_objective = Objective(_judges(self.methods), self.validation, *options, sampled=False)
+        self.validation_objective = validation_objective(self.methods, self.validation, *options)
         trainable = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
-        groups: list[dict[str, Any]] = [{"params": trainable}]
-        for method in self.methods:
-            if own := list(method.parameters()):
-                rate = getattr(method, "learning_rate", settings.learning_rate)
-                groups.append({"params": own, "lr": rate, "weight_decay": 0.0})
+        groups = [{"params": trainable}, *parameter_groups(self.methods, settings.learning_rate)]
         self.optimizer = make_optimizer(
             settings.optimizer, groups, settings.learning_rate, settings.weight_decay
         )
@@ -96,7 +61,7 @@ class Loop:
         compiled = settings.compile
         if compiled is None:
             compiled = self.group.device.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING
-        self.step = Step(self.network, self.objective, self.optimizer, self.group, self.scorer.bf16, compiled)
+        self.step = Step(self.network, self.objective, self.optimizer, self.group, self.feed.bf16, compiled)
 
     def run(self, checkpoint: Location, observe: Callable[[float, History], None]) -> History:
         """Train from the checkpoint if there is one, and leave the best epoch's weights in the network.
@@ -122,6 +87,8 @@ class Loop:
             history.append({"epoch": epoch + 1, "train-loss": loss, **self._validate()})
             if not (isfinite(loss) and isfinite(history[-1]["loss"])):
                 raise Diverged(f"The loss became NaN in epoch {epoch + 1}. Lower train.learning_rate.")
+            for method in self.methods:
+                method.after_epoch(history[-1])
             if self._best_epoch(history) == epoch:
                 best = self._weights()
             if self.group.is_leader and not self._finished(history):
@@ -130,50 +97,40 @@ class Loop:
                 checkpoint.write_bytes(buffer.getbuffer())
             observe(epoch + 1, history)
         self.network.load_state_dict(best)
+        for method in self.methods if history else ():
+            method.finish(self.network)
+        self.group.share_buffers(self.network)
         return history
 
     def train_epoch(self, epoch: int, observe: Callable[[float], None] = lambda done: None) -> float:
         group, size = self.group, self.settings.batch_size
         torch.manual_seed(int(np.random.SeedSequence([self.seed, epoch, group.rank]).generate_state(1)[0]))
-        index = epoch_rows(self.methods, self.train, self.shards, self.seed, epoch)
-        repeat = pd.Series(index).groupby(index).cumcount().to_numpy(np.uint64)  # each copy gets its own draw
+        index, random = sampled(self.methods, self.train, self.seed, epoch)
+        index = index[self.feed.order(self.train.slots[index], random)]
         positions = worker_positions(len(index), size, group.rank, group.size)
-        keys = (self.train.keys[index] + repeat)[positions.ravel()]
-        draws = distortions_of(self.methods).draw(keys, self.shards.shape, self.seed, epoch)
-        batches = gather(self.shards, self.train.slots[index][positions.ravel()], positions.shape[1])
         global_batches = to_device(index, group.device).split(size)
         total = torch.zeros((), device=group.device)
         self.network.train()
-        for step, (images, coefficients) in enumerate(
-            zip(batches, np.split(draws, len(positions)), strict=True)
-        ):
+        for step, inputs in enumerate(self.feed.batches(self.train.take(index), positions, self.seed, epoch)):
             done = epoch + step / len(positions)
             for parameters, peak in zip(self.optimizer.param_groups, self.peak_rates, strict=True):
                 parameters["lr"] = peak * rate_factor(self.settings, done)
-            total += self.step(self.scorer.pipeline(images, coefficients), global_batches[step])
+            total += self.step(inputs, global_batches[step])
+            for method in self.methods:
+                method.after_step(self.network)
             observe(done)
         group.share_buffers(self.network)
         return float(total) / len(positions)
 
     def _validate(self) -> dict[str, float]:
-        def compute(pixels: np.ndarray, _: np.ndarray) -> list[torch.Tensor]:
-            return [self.scorer.outputs(self.network, pixels).logits[:, 0]]
-
-        (logits,) = over_slots(self.group, self.shards, self.validation.slots, compute)
-        scores = logits.log_softmax(1) if self.task is Task.EXCLUSIVE else logits
-        measures = ranking_measures(self.validation, scores.numpy(), self.attribute)
-        return {"loss": self.validation_objective.fixed_loss(logits), **measures}
+        (logits,) = self.feed.outputs(self.network, self.validation)
+        return measure(self.validation_objective, self.validation, logits, self.attribute)
 
     def _weights(self) -> dict[str, torch.Tensor]:
         return {name: value.to("cpu", copy=True) for name, value in self.network.state_dict().items()}
 
     def _best_epoch(self, history: History) -> int:
-        """By the monitored measure, then by loss, which decides alone where an AUROC is undefined."""
-        monitor = self.settings.monitor
-        merits = [
-            (0 if monitor == "loss" else np.nan_to_num(epoch[monitor]), -epoch["loss"]) for epoch in history
-        ]
-        return merits.index(max(merits))
+        return best_of(history, self.settings.monitor)
 
     def _finished(self, history: History) -> bool:
         patience = self.settings.patience or self.settings.epochs

@@ -16,19 +16,12 @@ def over_slots(
     group: ProcessGroup,
     shards: Shards,
     slots: np.ndarray,
-    compute: Callable[[np.ndarray, np.ndarray], Sequence[Tensor]],
+    compute: Callable[[np.ndarray], Sequence[Tensor]],
 ) -> list[Tensor]:
-    """Each of `compute`'s results for all the slots, in their order, on the CPU of every worker.
-
-    `compute` gets a batch of pixels and their positions in `slots`.
-    """
+    """Each of `compute`'s results for all the slots, in their order, on the CPU of every worker."""
     order = np.argsort(slots, kind="stable")  # so that a stream holds one shard at a time
     mine = np.array_split(order, group.size)[group.rank]
-    size = scoring_batch(shards.shape, group.device)
-    batches = [
-        compute(pixels, mine[step * size : (step + 1) * size])
-        for step, pixels in enumerate(gather(shards, slots[mine], size))
-    ]
+    batches = map(compute, gather(shards, slots[mine], scoring_batch(shards.shape, group.device)))
     own = [torch.cat(results).cpu() for results in zip(*batches, strict=True)]
     by_worker = [results for results in group.gather(own) if results]  # a worker may have had no row
     return [torch.cat(results)[np.argsort(order)] for results in zip(*by_worker, strict=True)]

@@ -17,10 +17,19 @@ PLACEMENT = {
     "autoscale",
     "compile",
 }
+# What a converged head heeds. The other settings steer training by epochs.
+OF_CONVERGED_HEAD = {"ridge", "label_smoothing", "balance_positives", "monitor", "precision"}
 MONITORS_BY_GROUP = ("within-group-auroc", "worst-group-auroc")
 
 
 class TrainSettings(Settings):
+    converge: bool = True
+    """Solve a linear head on a frozen backbone to convergence. Epochs, batch size, optimiser and schedule then
+    play no part. `false` trains it by epochs, as a head with hidden layers always is."""
+    ridge: float | None = Field(None, gt=0)
+    """A converged head's L2 penalty, on standardised features and the summed loss. By default `monitor` picks it."""
+    views: int = Field(4, ge=1, le=100)
+    """How many distorted views of each training image a frozen backbone embeds, for a method that distorts."""
     epochs: int = Field(10, ge=0, le=100_000)
     """The most passes over the training rows."""
     batch_size: int = Field(32, ge=2)
@@ -44,7 +53,7 @@ class TrainSettings(Settings):
     balance_positives: bool = False
     """Weigh each label's positives by rows / (2 × positives)."""
     monitor: Literal["loss", "auroc", "weighted-auroc", "within-group-auroc", "worst-group-auroc"] = "loss"
-    """The validation measure that picks the epoch to keep. Under a method that acts on groups, `loss` is
+    """The validation measure that picks the epoch to keep, or `ridge`. Under a method that acts on groups, `loss` is
     adjusted so that a shortcut does not lower it. `weighted-auroc` weighs labels by prevalence."""
     patience: int | None = Field(4, ge=1)
     """Stop after this many epochs without improvement; `null` never stops early."""

@@ -29,14 +29,14 @@ class Step:
     def __init__(
         self,
         network: nn.Module,
-        objective: Callable[[Tensor, Tensor], Tensor],
+        objective: Callable[[Tensor, Tensor, Tensor], Tensor],
         optimizer: torch.optim.Optimizer,
         group: ProcessGroup,
         bf16: bool,
         compiled: bool = False,
     ) -> None:
         self.objective, self.optimizer, self.group, self.bf16 = objective, optimizer, group, bf16
-        self.forward: Callable[[Tensor], tuple[Tensor, Tensor]] = network
+        self.forward: Callable[[Tensor], tuple[Tensor, Tensor, Tensor]] = network
         if group.distributed:
             self.forward = DistributedDataParallel(network, gradient_as_bucket_view=True, **_NO_BUFFER_SYNC)
         if compiled:
@@ -47,8 +47,11 @@ class Step:
         """`images` are this worker's, padding included; `index` names the rows of the whole global batch."""
         self.optimizer.zero_grad()
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bf16):
-            logits, regulariser = self.forward(images)
-        loss = self.objective(self.group.gather_rows(logits)[: len(index)], index)
+            logits, regulariser, features = self.forward(images)
+        if self.group.distributed:  # side by side, so that one collective gathers both
+            gathered = self.group.gather_rows(torch.cat([logits, features], 1))
+            logits, features = gathered.split([logits.shape[1], features.shape[1]], 1)
+        loss = self.objective(logits[: len(index)], index, features[: len(index)])
         (loss + regulariser).backward()
         self.optimizer.step()
         return loss.detach()

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import safetensors.torch
 
 from fairscale_ray.auditing.thresholds import ThresholdRule
 from fairscale_ray.common.rows import Rows
@@ -15,15 +16,21 @@ from fairscale_ray.common.scores import Scores
 from fairscale_ray.common.storage import Location, array_fingerprint, fingerprint
 from fairscale_ray.common.task import Task
 from fairscale_ray.common.wholeness import is_whole, whole_json
+from fairscale_ray.feed.features import PLAIN, FeatureStore, View
 from fairscale_ray.feed.order import windowed_layout
 from fairscale_ray.feed.shards import Shards
 from fairscale_ray.imaging.settings import Preprocessing
+from fairscale_ray.methods.base import distortions_of
 from fairscale_ray.methods.recipe import MethodSpec
-from fairscale_ray.models.backbones.registry import outline
+from fairscale_ray.models.backbones.registry import hidden_layers, outline
 from fairscale_ray.models.card import CARD, WEIGHTS
+from fairscale_ray.models.model import unpack_weights
 from fairscale_ray.models.settings import ModelSettings
+from fairscale_ray.training.encoder import Encoder
 from fairscale_ray.training.keys import Hashes, Key, dotted
-from fairscale_ray.training.settings import MONITORS_BY_GROUP, PLACEMENT, TrainSettings
+from fairscale_ray.training.routes import routing_attributes
+from fairscale_ray.training.settings import MONITORS_BY_GROUP, OF_CONVERGED_HEAD, PLACEMENT, TrainSettings
+from fairscale_warp import KINDS, Distortions
 
 SHUFFLING = "shuffling (feed.shard_rows, feed.window_mb)"
 HISTORY = "history.json"
@@ -76,6 +83,11 @@ def attributes_of(methods: Iterable[MethodSpec]) -> list[str]:
     return sorted({name for method in methods for name in method.attributes})
 
 
+def converges(model: ModelSettings, settings: TrainSettings) -> bool:
+    """Whether all that is trained is a linear head, which is solved and not trained by epochs."""
+    return model.frozen and settings.converge and settings.epochs > 0 and not hidden_layers(model)
+
+
 def _stated(methods: Sequence[MethodSpec]) -> dict[str, Any]:
     settings: dict[str, Any] = {"methods": sorted(method.name for method in methods)}
     for method in methods:
@@ -94,15 +106,47 @@ class Trial:
     preprocessing: Preprocessing
     train: Images
     validation: Images
-    seed: int
+    seed: int | None
+    """None if nothing in it is random, so that all seeds share it."""
     attribute: str
     """Whose groups the validation measures use."""
     initial_weights: InitialWeights | None
     task: Task = Task.MULTI_LABEL
     brain_masks: bool = False
+    encoder: Encoder | None = None
+    """Its backbone, if that is frozen."""
+
+    @property
+    def converges(self) -> bool:
+        return converges(self.model, self.settings)
+
+    @property
+    def route_by(self) -> tuple[str, ...]:
+        return routing_attributes(self.methods)
+
+    @cached_property
+    def distortions(self) -> Distortions:
+        return distortions_of([spec.build() for spec in self.methods])
+
+    @property
+    def views(self) -> list[View]:
+        """Those of the training images that a frozen backbone embeds."""
+        distortions = self.distortions
+        if not (distortions.kinds or distortions.jitter):
+            return [PLAIN]
+        draws = 1 if distortions.fixed and not distortions.jitter else self.settings.views
+        return [View(distortions=distortions, draw=draw) for draw in range(draws)]
+
+    def store(self, view: View, route: int = 0) -> FeatureStore:
+        """Of a frozen backbone's output, or else of what this route's head sees."""
+        if self.encoder:
+            return self.encoder.store(view)
+        return FeatureStore(self.folder / "features" / str(route) / view.name)
 
     @property
     def depends_on_workers(self) -> bool:
+        if self.converges:
+            return False
         network = outline(self.model, self.preprocessing.shape, len(self.train.rows.label_names))
         return self.settings.epochs > 0 and network.depends_on_workers
 
@@ -115,7 +159,7 @@ class Trial:
             **dotted("preprocessing", self.preprocessing.stated(exclude={"shape", "equalize"})),
             **dotted("model", self.model.stated(exclude={"weights", "pretrained"})),
             "model.weights": self.initial_weights.source[:16] if self.initial_weights else "random",
-            **dotted("train", self.settings.stated(exclude=PLACEMENT)),
+            **dotted("train", self._train_settings()),
             "seed": self.seed,
             "task": self.task.value,
         }
@@ -127,9 +171,21 @@ class Trial:
         if self.settings.workers > 1 and self.depends_on_workers:
             settings["train.workers"] = self.settings.workers
         train[SHUFFLING] = "all together"
-        if (layout := windowed_layout(self.train.rows.slots, self.train.shards)) is not None:
+        layout = None if self.encoder else windowed_layout(self.train.rows.slots, self.train.shards)
+        if layout is not None:
             train[SHUFFLING] = fingerprint(self.train.shards.window, array_fingerprint(layout))
         return Key(settings, {"training": train, "validation": validation})
+
+    def _train_settings(self) -> dict[str, Any]:
+        """Those that decide it."""
+        stated = self.settings.stated(exclude={*PLACEMENT, "converge", "views"})
+        if self.converges:
+            stated = {name: stated[name] for name in stated if name in OF_CONVERGED_HEAD} | {
+                "converged": True
+            }
+        else:
+            stated.pop("ridge", None)
+        return stated | ({"views": len(self.views)} if self.encoder and self.views != [PLAIN] else {})
 
     @cached_property
     def folder(self) -> Location:
@@ -179,9 +235,29 @@ class Evaluation:
         return self.trial.folder / self.key.digest
 
     @property
+    def refits(self) -> bool:
+        return any(method.kind.overrides("refit", "repair") for method in self.methods)
+
+    @property
     def weights_file(self) -> Location:
-        refits = any(method.kind.overrides("refit") for method in self.methods)
-        return (self.folder if refits else self.trial.folder) / WEIGHTS
+        """If it refits, its own last layers, which go over the trial's."""
+        return (self.folder if self.refits else self.trial.folder) / WEIGHTS
+
+    def weights(self) -> bytes:
+        trained = self.trial.folder / WEIGHTS
+        if not self.refits:
+            return trained.read_bytes()
+        return safetensors.torch.save(unpack_weights(trained) | unpack_weights(self.weights_file))
+
+    @cached_property
+    def views(self) -> list[View]:
+        """Those whose scores its model averages."""
+        offered = (spec.build().views(self.trial.preprocessing.shape) for spec in self.methods)
+        views = next((each for each in offered if each is not None), None)
+        return [PLAIN] if views is None else [View(same=tuple(view)) for view in views.tolist()]
+
+    def views_of(self, images: Images) -> list[View]:
+        return [View(distortions=Distortions(KINDS))] if images.distorted else self.views
 
     def settings(self) -> dict[str, Any]:
         """In full, as they were when its model was made."""

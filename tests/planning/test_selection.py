@@ -7,6 +7,7 @@ from scipy.special import ndtri
 from sklearn.metrics import roc_auc_score
 
 from fairscale_ray.analysis.findings import audit_study
+from fairscale_ray.auditing.validation import ranking_measures, within_group_influence
 from fairscale_ray.common.rows import Rows
 from fairscale_ray.common.scores import Scores
 from fairscale_ray.common.storage import Location
@@ -17,7 +18,6 @@ from fairscale_ray.results.loading import read_predictions
 from fairscale_ray.results.publishing import finished_results, publish
 from fairscale_ray.results.recording import record_study
 from fairscale_ray.study.sections import SelectSettings
-from fairscale_ray.training.validation import ranking_measures, within_group_influence
 
 
 def rows_of(patients, labels, groups):

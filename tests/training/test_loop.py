@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
+from fairscale_ray.auditing.validation import auroc
 from fairscale_ray.common.errors import RunError
 from fairscale_ray.training.schedule import rate_factor
 from fairscale_ray.training.settings import TrainSettings
-from fairscale_ray.training.validation import auroc
 from fairscale_ray.training.worker import run_trial
 
 SMALL = {"data.phantom": {"train": 60, "validation": 30, "test": 20}}

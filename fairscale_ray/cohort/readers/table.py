@@ -4,9 +4,9 @@ import pandas as pd
 
 from fairscale_ray.cohort.folder import Folder, TableFile
 from fairscale_ray.cohort.readers.records import CSV, Records
-from fairscale_ray.cohort.settings import DataSettings
+from fairscale_ray.cohort.settings import ID_COLUMNS, DataSettings
 from fairscale_ray.common.errors import InputError, suggest
-from fairscale_ray.common.tables import as_labels, as_patients, as_text, find_column
+from fairscale_ray.common.tables import as_ids, as_labels, as_patients, as_text, find_column
 
 MANIFEST = TableFile(
     "manifest",
@@ -37,7 +37,12 @@ def read(folder: Folder, settings: DataSettings) -> Records:
     split, mask = (
         required(name) if name in settings.columns else optional(name) for name in ("split", "mask")
     )
-    file, patient = as_text(required("path")), as_patients(required("patient"))
+    if settings.features and "path" not in settings.columns:  # an id will do, or else the row's number
+        named = find_column(table, *ID_COLUMNS)
+        file = as_ids(table[named]) if named else "row " + pd.Series(table.index + 1).astype("str")
+    else:
+        file = as_text(required("path"))
+    patient = as_patients(required("patient"))
     names = [
         settings.label_map.get(name, name)
         for name in (*settings.labels, *settings.only_findings, *settings.cap)

@@ -12,7 +12,7 @@ from fairscale_ray.imaging.settings import Channels
 from fairscale_ray.models.backbones import built_in
 from fairscale_ray.models.backbones.base import Backbone, Request
 from fairscale_ray.models.network import Network
-from fairscale_ray.models.settings import ModelSettings
+from fairscale_ray.models.settings import GIVEN_FEATURES, ModelSettings
 
 
 class Family(NamedTuple):
@@ -29,6 +29,7 @@ class Family(NamedTuple):
 
 # The first that takes a name builds it.
 FAMILIES = (
+    Family("given", lambda name, axes: name == GIVEN_FEATURES, False),
     Family(
         "built_in", lambda name, axes: name in built_in.NETWORKS and (axes == 2 or name == "small"), False
     ),
@@ -47,6 +48,12 @@ def settled(settings: ModelSettings, shape: Sequence[int]) -> ModelSettings:
     return family_of(settings, shape).module.settled(settings, shape)
 
 
+def for_linear_head(settings: ModelSettings, shape: Sequence[int]) -> ModelSettings:
+    """With the pooling that serves a linear head best, where the family has a choice and the study makes none."""
+    choose = getattr(family_of(settings, shape).module, "for_linear_head", None)
+    return choose(settings) if choose else settings
+
+
 def build_backbone(
     settings: ModelSettings,
     shape: Sequence[int],
@@ -60,8 +67,12 @@ def build_backbone(
     return family_of(settings, shape).module.build(Request(checked, tuple(shape), channels, initialise))
 
 
+def hidden_layers(settings: ModelSettings) -> tuple[int, ...]:
+    return settings.hidden or built_in.HIDDEN_LAYERS.get(settings.name, ())
+
+
 def build_network(settings: ModelSettings, backbone: Backbone, outputs: int) -> Network:
-    hidden = settings.hidden or built_in.HIDDEN_LAYERS.get(settings.name, ())
+    hidden = hidden_layers(settings)
     penalties = (settings.l1, settings.l2, settings.activity_l2)
     return Network(
         backbone.module, backbone.width, outputs, hidden, settings.dropout, penalties, settings.frozen

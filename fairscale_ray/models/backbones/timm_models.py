@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import timm
 import torch
 from huggingface_hub import try_to_load_from_cache
 from timm.layers import to_2tuple
+from timm.models import VisionTransformer
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
@@ -25,11 +26,25 @@ def settled(settings: ModelSettings, shape: Sequence[int]) -> ModelSettings:
     if not timm.is_model(settings.name):
         names = [*built_in.NETWORKS, *timm.list_models()]
         raise InputError(f"model.name: unknown {settings.name!r}. {suggest(settings.name, names)}")
-    native, patch = _design(settings.name)
+    native, patch, is_plain_vit = _design(settings.name)
     settings = settings.pooled(native)
+    if settings.pooling == "token+avg" and (settings.keep_classifier or not is_plain_vit):
+        raise InputError("model.pooling: token+avg is for a plain ViT without its classifier. Use token.")
     wanted = settings.input_size or shape
     size = tuple(step * ceil(side / step) for side, step in zip(wanted, patch, strict=True))
     return settings.model_copy(update={"input_size": None if size == tuple(shape) else size})
+
+
+def for_linear_head(settings: ModelSettings) -> ModelSettings:
+    """A class token leaves out much that the patches hold, and a frozen encoder cannot learn to fetch it."""
+    if settings.pooling != "native" or settings.keep_classifier or not timm.is_model(settings.name):
+        return settings
+    native, _, is_plain_vit = _design(settings.name)
+    return (
+        settings.model_copy(update={"pooling": "token+avg"})
+        if is_plain_vit and native == "token"
+        else settings
+    )
 
 
 def build(request: Request) -> Backbone:
@@ -41,12 +56,25 @@ def build(request: Request) -> Backbone:
     mean, std = (float(torch.tensor(module.pretrained_cfg[key]).mean()) for key in ("mean", "std"))
     if request.settings.keep_classifier:
         return Backbone(nn.Sequential(module, nn.ReLU()), module.num_classes, mean, std, unwrapped)
+    if request.settings.pooling == "token+avg":
+        module.forward_head = partial(_token_and_mean, module.num_prefix_tokens)
+        return Backbone(module, 2 * module.num_features, mean, std, unwrapped)
     return Backbone(module, module.head_hidden_size, mean, std, unwrapped)
 
 
+def _token_and_mean(first_patch: int, tokens: Tensor) -> Tensor:
+    return torch.cat([tokens[:, 0], tokens[:, first_patch:].mean(1)], 1)
+
+
+class _Design(NamedTuple):
+    pooling: str
+    """Attention pools and their kin have no name but `native`."""
+    patch: tuple[int, int]
+    is_plain_vit: bool
+
+
 @cache
-def _design(name: str) -> tuple[str, tuple[int, int]]:
-    """Its own pooling, and its patches' size. Attention pools and their kin have no name but `native`."""
+def _design(name: str) -> _Design:
     try:
         with torch.device("meta"):  # takes no memory and draws no random numbers
             module = timm.create_model(name, num_classes=0)
@@ -55,7 +83,8 @@ def _design(name: str) -> tuple[str, tuple[int, int]]:
     pooling = getattr(module, "global_pool", None)
     if not isinstance(pooling, str):  # a CNN's pooling layer
         pooling = "avg"
-    return pooling if pooling in ("avg", "max", "token") else "native", _patch_size(module)
+    pooling = pooling if pooling in ("avg", "max", "token") else "native"
+    return _Design(pooling, _patch_size(module), type(module) is VisionTransformer)
 
 
 def _patch_size(module: nn.Module) -> tuple[int, int]:
@@ -124,7 +153,7 @@ def _create(request: Request, pretrained: bool, source: dict[str, Any]) -> Any:
 
 
 def _repooled(settings: ModelSettings) -> bool:
-    return settings.pooling not in ("native", _design(settings.name)[0])
+    return settings.pooling not in ("native", "token+avg", _design(settings.name).pooling)
 
 
 def _resize(size: tuple[int, int], _: nn.Module, inputs: tuple[Tensor]) -> Tensor:

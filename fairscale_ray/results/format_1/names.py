@@ -91,11 +91,12 @@ class Names:
             "methods": {spec.name: spec.settings for spec in trial.methods},
             "plugins": _plugins(trial.methods),
             "model": _model(trial),
-            "train": _dump(trial.settings, _TRAIN, PLACEMENT),
+            "train": _dump(trial.settings, _TRAIN, {*PLACEMENT, "converge"}),
+            **({"converged": True} if trial.converges else {}),
             "preprocessing": _dump(trial.preprocessing, _PREPROCESSING),
             "shuffle": [shards.rows, min(shards.window, files)],
             "data": fingerprint(*data, trial.attribute, model.arm.reads is not None),
-            "seed": trial.seed,
+            "seed": model.seed,
         }
 
     def _images_digest(self, model: PlannedModel, target: str, attributes: Sequence[str]) -> str:

@@ -1,0 +1,71 @@
+"""Reading a trial's cached features, and holding on to what trials on the same rows share."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fairscale_ray.common.rows import Rows
+from fairscale_ray.feed.features import PLAIN, View
+from fairscale_ray.training.trial import Images, Trial
+
+T = TypeVar("T")
+
+
+@dataclass
+class Memory:
+    """For trials that have the same training and validation rows and the same features."""
+
+    held: dict[Hashable, Any] = field(default_factory=dict)
+
+    def keep(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self.held:
+            self.held[key] = make()
+        return self.held[key]
+
+
+def sharing_key(trial: Trial) -> Hashable:
+    """Trials with the same one may share a `Memory`."""
+    return trial.train, trial.encoder or trial.folder, tuple(trial.views)
+
+
+@dataclass(frozen=True)
+class TrialFeatures:
+    trial: Trial
+    memory: Memory
+    route: int = 0
+
+    def read(self, images: Images, view: View = PLAIN) -> np.ndarray:
+        """The many views that `tta` averages are not held."""
+        store = self.trial.store(view, self.route)
+        if view.same:
+            return store.read(images.pixels)
+        return self.memory.keep((store, images.hashes()["pixels"]), lambda: store.read(images.pixels))
+
+    def of(self, rows: Rows, view: View = PLAIN) -> np.ndarray:
+        """Of any of the training or validation rows."""
+        features = None
+        for images in (self.trial.train, self.trial.validation):
+            if np.array_equal(rows.slots, images.rows.slots):
+                return self.read(images, view)
+            position = pd.Index(images.rows.slots).get_indexer(rows.slots)
+            if (here := position >= 0).any():
+                # A fine-tuned route has embedded only its own rows.
+                whole = self.trial.encoder or not self.trial.route_by
+                part = (
+                    self.read(images, view)[position[here]]
+                    if whole
+                    else self.read(images.take(position[here]), view)
+                )
+                features = np.empty((len(rows), part.shape[1]), np.float32) if features is None else features
+                features[here] = part
+        assert features is not None
+        return features
+
+    def for_training(self, rows: Rows) -> torch.Tensor:
+        """(views, rows, width)."""
+        views = [torch.from_numpy(self.of(rows, view)) for view in self.trial.views]
+        return views[0][None] if len(views) == 1 else torch.stack(views)
