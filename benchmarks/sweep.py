@@ -18,7 +18,7 @@ from benchmarks.timing import row
 METHODS, SEEDS, EPOCHS, SIZE = ("baseline", "augment", "reweigh", "augment+reweigh"), (0, 1, 2), 3, 64
 
 
-def timed(*command):
+def timed(*command, every=5):
     """Seconds, and the peak memory of all its processes together, in GB."""
     started, peak = time.perf_counter(), 0
     process = psutil.Popen(
@@ -28,14 +28,14 @@ def timed(*command):
         with suppress(psutil.Error):
             peak = max(peak, sum(each.memory_full_info().pss for each in (process, *process.children(True))))
         with suppress(psutil.TimeoutExpired):
-            process.wait(5)
+            process.wait(every)
     assert process.returncode == 0, command
     return time.perf_counter() - started, peak / 1e9
 
 
-def run(study, out):
+def run(study, out, every=5):
     (file := Path(f"{out}.yaml")).write_text(yaml.safe_dump(study))
-    return timed("fairscale_ray", "run", file, "--out", out)
+    return timed("fairscale_ray", "run", file, "--out", out, every=every)
 
 
 def plain_sweep(root, out):

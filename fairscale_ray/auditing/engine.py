@@ -129,15 +129,20 @@ class _Tables:
 
     def add_method(self, runs: list[Scored], match_tpr: np.ndarray | None) -> Estimates:
         def each_seed() -> Iterator[Estimates]:
+            last = None
             for model in runs:
-                estimates = measure(self.population, self.resamples, model, self.measured, match_tpr)
-                estimates = replace(estimates, evened=model.evened_across_folds)
-                if model.seed is not None:
-                    self._add(model.method, str(model.seed), estimates)
+                if last is None or not model.answers_like(last):  # seeds may share one model
+                    estimates = measure(self.population, self.resamples, model, self.measured, match_tpr)
+                    estimates = replace(estimates, evened=model.evened_across_folds)
+                    frames = None if model.seed is None else self._rows(estimates)[:2]
+                if frames:
+                    self._add(model.method, str(model.seed), *frames)
+                last = model
                 yield estimates
 
         method, mean = runs[0].method, over_seeds(each_seed())
-        useful, judge = self._add(method, np.nan if runs[0].seed is None else MEAN, mean)
+        metrics, gaps, useful, judge = self._rows(mean)
+        self._add(method, np.nan if runs[0].seed is None else MEAN, metrics, gaps)
         self.at_chance[method] = [
             label for label, shown in zip(self.population.labels, useful, strict=True) if not shown
         ]
@@ -145,14 +150,20 @@ class _Tables:
             self.verdicts[method] = judge.overall(self.settings.verdict_metrics)
         return mean
 
-    def _add(self, method: str, seed: str | float, estimates: Estimates) -> tuple[np.ndarray, Judge | None]:
+    def _rows(
+        self, estimates: Estimates
+    ) -> tuple[pd.DataFrame, list[pd.DataFrame], np.ndarray, Judge | None]:
         margin, useful = self.settings.margin, beats_chance(self.population, estimates)
         judge = None if margin is None else Judge(self.population, estimates, margin, useful)
-        self.metrics.append(rows.metric_rows(self.population, estimates).assign(method=method, seed=seed))
-        self.gaps += [
-            each.assign(method=method, seed=seed) for each in rows.gap_rows(self.population, estimates, judge)
-        ]
-        return useful, judge
+        metrics, gaps = (
+            rows.metric_rows(self.population, estimates),
+            rows.gap_rows(self.population, estimates, judge),
+        )
+        return metrics, gaps, useful, judge
+
+    def _add(self, method: str, seed: str | float, metrics: pd.DataFrame, gaps: list[pd.DataFrame]) -> None:
+        self.metrics.append(metrics.assign(method=method, seed=seed))
+        self.gaps += [each.assign(method=method, seed=seed) for each in gaps]
 
 
 def _table(frames: list[pd.DataFrame], columns: list[str], split: str) -> pd.DataFrame:

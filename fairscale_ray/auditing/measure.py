@@ -39,6 +39,10 @@ class Scored:
     evened_across_folds: bool = False
     """Each fold's model was made to treat the groups alike on the patients whom the other folds test."""
 
+    def answers_like(self, other: "Scored") -> bool:
+        pairs = ((self.scores, other.scores), (self.thresholds, other.thresholds))
+        return all(np.array_equal(ours, theirs, equal_nan=True) for ours, theirs in pairs)
+
     def column(self, label: int) -> tuple[np.ndarray, np.ndarray]:
         thresholds = np.broadcast_to(np.asarray(self.thresholds, np.float64), self.scores.shape)
         return self.scores[:, label].astype(np.float64), thresholds[:, label]

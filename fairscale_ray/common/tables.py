@@ -280,7 +280,10 @@ def _read_delimited(location: Location, expect: Sequence[str], encoding: str) ->
         mark: [next(csv.reader([line[:100_000]], delimiter=mark)) for line in lines] for mark in ",;\t|"
     }
     in_comma_header = readings[","][_find_header(readings[","], expect)[1]]
-    if sum(bool(re.search(r"\d[;\t|]|[;\t|]-?\d", cell)) for cell in in_comma_header) > len(in_comma_header) / 2:
+    if (
+        sum(bool(re.search(r"\d[;\t|]|[;\t|]-?\d", cell)) for cell in in_comma_header)
+        > len(in_comma_header) / 2
+    ):
         del readings[","]  # those are decimal commas, which cut a row of numbers into as many pieces
     separator = max(readings, key=lambda mark: _find_header(readings[mark], expect)[0])
     (named, _), header = _find_header(readings[separator], expect)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fairscale_ray.common.errors import InputError
 from fairscale_ray.common.task import Task
+from fairscale_ray.common.threads import one_blas_thread
 from fairscale_ray.methods.objective import Objective
 
 MOST_WIDTH = 8192
@@ -92,7 +93,9 @@ class Problem:
         coefficients[:, -1] = prevalence.log() if self._exclusive else prevalence.logit()
         return coefficients
 
-    def solve(self, ridge: float | Tensor, start: Tensor) -> tuple[Tensor, float]:
+    def solve(
+        self, ridge: float | Tensor, start: Tensor, tolerance: float = TOLERANCE
+    ) -> tuple[Tensor, float]:
         """The coefficients at the minimum, and the objective's mean there. `ridge` may have a value per output."""
         penalties = self.penalties(ridge)
         scale = self.standard_errors(penalties, start)
@@ -103,9 +106,10 @@ class Problem:
             loss += float((penalties * coefficients**2).sum()) / 2
             return loss, ((gradient + penalties * coefficients) * scale).numpy().ravel()
 
-        options = {"gtol": TOLERANCE, "ftol": 0, "maxiter": MOST_ITERATIONS, "maxls": 10}
+        options = {"gtol": tolerance, "ftol": 0, "maxiter": MOST_ITERATIONS, "maxls": 10}
         first = (start / scale).numpy().ravel()
-        found = minimize(loss_and_gradient, first, jac=True, method="L-BFGS-B", options=options)
+        with one_blas_thread():
+            found = minimize(loss_and_gradient, first, jac=True, method="L-BFGS-B", options=options)
         mean = found.fun / float(self.counts.sum()) / self.losses_per_row
         return (torch.from_numpy(found.x).view_as(scale) * scale).float(), float(mean)
 

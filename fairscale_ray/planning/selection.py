@@ -51,7 +51,7 @@ def validation_table(contenders: Mapping[str, Sequence[PlannedModel]], plan: Pla
 
 
 def _contender(models: Sequence[PlannedModel], plan: Plan) -> Contender:
-    by_seed = [model.evaluation.read("validation") for model in models]
+    by_seed = [each.read("validation") for each in dict.fromkeys(model.evaluation for model in models)]
     cohort = plan.table("validation", models[0].fold)
     gaps = [_primary_gap(cohort, scores, plan.study) for scores in by_seed]
     return Contender([scores.values for scores in by_seed], gaps, bool(models[0].candidate.needed_attributes))

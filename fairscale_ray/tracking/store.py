@@ -22,7 +22,7 @@ from fairscale_ray.tracking.local_store import ARTIFACTS, DATABASE, open_store
 from fairscale_ray.tracking.pyfunc import save_pyfunc
 
 STUDY, SLOT, LOGGED_CARD = "fairscale.study", "fairscale.slot", "fairscale.card"
-UNPREFIXED_CURVES = ("epoch", "train-loss")
+UNPREFIXED_CURVES = ("epoch", "ridge", "train-loss")
 # By default the client retries a dead server for four minutes.
 IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1"}
 
@@ -143,10 +143,13 @@ class Tracker:
     def log_curves(self, run: str, history: Sequence[Mapping[str, float]]) -> None:
         if run not in self.epochs:
             self.epochs[run] = len(self.client.get_metric_history(run, "epoch"))
-        for step, epoch in list(enumerate(history, 1))[self.epochs[run] :]:
-            names = {key: key if key in UNPREFIXED_CURVES else f"validation-{key}" for key in epoch}
-            self._log(run, {names[key]: value for key, value in epoch.items()}, step)
-            self.epochs[run] = step
+        points = [
+            (key if key in UNPREFIXED_CURVES else f"validation-{key}", value, step)
+            for step, epoch in list(enumerate(history, 1))[self.epochs[run] :]
+            for key, value in epoch.items()
+        ]
+        self._log(run, points)
+        self.epochs[run] = max(self.epochs[run], len(history))
 
     def log_results(self, run: str, values: Mapping[str, float]) -> None:
         """A value that has changed, as a method's mean does when a seed is added, gets a further step.
@@ -160,7 +163,7 @@ class Tracker:
         revision = int(data.tags.get("revision", 0))
         if new.keys() & old.keys():
             self.client.set_tag(run, "revision", revision := revision + 1)
-        self._log(run, new, revision)
+        self._log(run, [(key, value, revision) for key, value in new.items()])
 
     def log_model(self, run: str, model: Location) -> None:
         """Again if its card has changed, as it does with the study's recoding."""
@@ -197,15 +200,14 @@ class Tracker:
         target = Path(str(self.out), ARTIFACTS, run, "artifacts", below or "")
         shutil.copytree(folder, target, dirs_exist_ok=True)
 
-    def _log(self, run: str, values: Mapping[str, float], step: int) -> None:
+    def _log(self, run: str, points: Sequence[tuple[str, float, int]]) -> None:
+        """Each is a name, a value and a step."""
         from mlflow.entities import Metric
         from mlflow.utils.time import get_current_time_millis
 
-        if values:
+        if points:
             now = get_current_time_millis()
-            self.client.log_batch(
-                run, [Metric(key, float(value), now, step) for key, value in values.items()]
-            )
+            self.client.log_batch(run, [Metric(key, float(value), now, step) for key, value, step in points])
 
 
 def _agree(logged: Mapping[str, str], params: Mapping[str, str]) -> bool:

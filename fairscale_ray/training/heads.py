@@ -14,7 +14,7 @@ from fairscale_ray.common.rows import Rows
 from fairscale_ray.common.task import Task
 from fairscale_ray.methods.base import DRAWS, Method, parameter_groups, sampled
 from fairscale_ray.methods.objective import Objective
-from fairscale_ray.methods.ridge import Basis, Problem
+from fairscale_ray.methods.ridge import TOLERANCE, Basis, Problem
 from fairscale_ray.training.monitoring import best_of, measure, validation_objective
 from fairscale_ray.training.settings import TrainSettings
 from fairscale_ray.training.trial import History
@@ -22,8 +22,10 @@ from fairscale_ray.training.trial import History
 # Per feature, from strong to weak. Each is solved from the one before, until two in a row do no better.
 RIDGES = 16 / 2.0 ** np.arange(22)
 PATIENCE = 2
+ROUGH_TOLERANCE = 0.1  # enough to compare penalties; the chosen one is then solved in full
 # For methods that act step by step.
-BATCH_ROWS, FEWEST_STEPS, FEWEST_EPOCHS, LEARNING_RATE = 128, 400, 4, 0.01
+BATCH_ROWS, FEWEST_STEPS, FEWEST_EPOCHS = 128, 400, 4
+STEP_SIZE, LONGEST_GRADIENT = 0.02, 2.0
 
 
 def acts_by_steps(methods: Sequence[Method]) -> bool:
@@ -94,7 +96,12 @@ class HeadSolver:
         solutions: list[Tensor] = []
         history: History = []
         for tried in [ridge] if ridge else (RIDGES * len(self.basis.centre)).tolist():
-            solution, loss = problem.solve(tried, solutions[-1] if solutions else problem.start())
+            start = (
+                2 * solutions[-1] - solutions[-2]
+                if len(solutions) > 1
+                else (solutions or [problem.start()])[-1]
+            )
+            solution, loss = problem.solve(tried, start, TOLERANCE if ridge else ROUGH_TOLERANCE)
             logits = problem.logits(validation.features[0], solution).float()
             measures = measure(judge, validation.rows, logits, self.attribute)
             solutions.append(solution)
@@ -102,7 +109,8 @@ class HeadSolver:
             if len(history) - 1 - best_of(history, monitor) >= PATIENCE:
                 break
         best = best_of(history, monitor)
-        return solutions[best], history[best]["ridge"], history
+        chosen = history[best]["ridge"]
+        return solutions[best] if ridge else problem.solve(chosen, solutions[best])[0], chosen, history
 
     def _settled(self, problem: Problem, methods: Sequence[Method], solution: Tensor, ridge: float) -> Tensor:
         """Adds the penalties and emphases, which are defined on batches, in steps whose size falls to 0.
@@ -115,24 +123,22 @@ class HeadSolver:
         scale = (problem.standard_errors(penalties, solution) * total**0.5).float()
         noise = torch.stack([problem.slopes(features, solution) for features in problem.features]).float()
         objective, move = problem.objective.float(), torch.zeros_like(solution, requires_grad=True)
-        optimizer = torch.optim.Adam(
-            [{"params": [move]}, *parameter_groups(methods, LEARNING_RATE)], LEARNING_RATE
-        )
-        peaks = [group["lr"] for group in optimizer.param_groups]
+        own = parameter_groups(methods, self.settings.learning_rate)
+        optimizers = [torch.optim.SGD([move], STEP_SIZE), *([torch.optim.Adam(own)] if own else [])]
         steps = max(FEWEST_STEPS, int(FEWEST_EPOCHS * total / BATCH_ROWS))
         batches = random.choice(
             len(problem.counts), (steps, BATCH_ROWS), p=problem.counts[:, 0].numpy() / total
         )
         for step, index in enumerate(torch.from_numpy(batches)):
-            for group, peak in zip(optimizer.param_groups, peaks, strict=True):
-                group["lr"] = peak * (1 + cos(pi * step / steps)) / 2
+            optimizers[0].param_groups[0]["lr"] = STEP_SIZE * (1 + cos(pi * step / steps)) / 2
             view, change = step % len(problem.features), move * scale
             features = problem.features[view, index]
             logits = problem.logits(features, solution + change).float()
             ridge_term = (penalties * change**2).sum() / (2 * total * problem.losses_per_row)
-            optimizer.zero_grad()
-            (
-                objective(logits, index, features) - (noise[view, index] * logits).mean() + ridge_term
-            ).backward()
-            optimizer.step()
+            loss = objective(logits, index, features) - (noise[view, index] * logits).mean() + ridge_term
+            (loss * problem.losses_per_row).backward()
+            move.grad = move.grad.renorm(2, 0, LONGEST_GRADIENT)
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
         return solution + move.detach() * scale

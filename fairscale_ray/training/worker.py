@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fairscale_ray.common.errors import RunError
+from fairscale_ray.common.threads import one_blas_thread
 from fairscale_ray.inference.scoring import Scorer
 from fairscale_ray.models.devices import tune_device
 from fairscale_ray.models.model import Model, read_card
@@ -40,8 +41,9 @@ def run_trial(
         raise RunError(f"The encoder's weights have changed since it was trained. Delete {trial.folder}.")
     if group.size == 1:
         evaluator = Evaluator(trial, memory)
-        for evaluation in evaluations:
-            evaluator.run(evaluation)
+        with one_blas_thread():
+            for evaluation in evaluations:
+                evaluator.run(evaluation)
 
 
 def needs_workers(evaluations: Sequence[Evaluation]) -> bool:

@@ -217,7 +217,8 @@ def test_hidden_layers_are_trained_by_epochs_on_the_same_features(tmp_path):
 @pytest.mark.parametrize(
     ("method", "named"),
     [("augment", "changes pixels"), ("clahe", "changes pixels"), ("tta", "changes pixels"), ("swad", "train.converge"),
-     ("stratified+equalise", "within one network"), ("dfr+leace", "each replace"), ("recalibrate+equalise", "put back")],
+     ("stratified+equalise", "within one network"), ("dfr+leace", "each replace"),
+     ("recalibrate+equalise", "put back")],
 )  # fmt: skip
 def test_what_cannot_work_on_features_is_refused_by_name(method, named, tmp_path):
     with pytest.raises(InputError, match=named):
