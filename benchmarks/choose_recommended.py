@@ -2,7 +2,10 @@
 
 None of these tasks is among those that `benchmarks.real_gaps` reports. A candidate is safe if it costs at most 0.01
 in within-group AUROC on average over each kind of task, and at most 0.02 on any one. The safe one with the smallest
-mean gap is chosen. None of them needs the attribute to predict.
+mean gap is chosen, once for converged heads and once for networks that are trained by epochs.
+
+No candidate needs the attribute to predict. For a network, none needs another training either: that doubles a
+study's time, and a network's result varies so much between trainings that these tasks could not show it to be safe.
 """
 
 import sys
@@ -17,6 +20,7 @@ CANDIDATES = (
     "equalise+reweigh",
 )  # fmt: skip
 METHODS = ("baseline", *CANDIDATES)
+AFTER_TRAINING = ("baseline", "dfr", "leace", "domain-independent", "equalise")
 FROZEN = (
     Tasks(("Cardiomegaly", "Atelectasis", "Consolidation", "Pneumothorax", "Nodule"), "view"),
     Tasks(("Effusion", "Infiltration", "Pneumonia", "No Finding", "Cardiomegaly"), "age"),
@@ -43,12 +47,12 @@ def phantom_rates(folder):
             },
             "model": {"name": "small"},
             "train": {"epochs": 10, "batch_size": 64, "learning_rate": 0.01},
-            "methods": [{"method": method, "curve": {}} for method in METHODS],
+            "methods": [{"method": method, "curve": {}} for method in AFTER_TRAINING],
             "seeds": list(SEEDS),
             "tracking": {"models": False},
         }
         out = command(study, Path(folder, f"phantom-{name}"))
-        for method, seed in ((method, seed) for method in METHODS for seed in SEEDS):
+        for method, seed in ((method, seed) for method in AFTER_TRAINING for seed in SEEDS):
             table = tested(out, method, seed)
             found = by_group(*(table[column].to_numpy() for column in ("Opacity", "score_Opacity", "sex")))
             rows += [
@@ -58,19 +62,20 @@ def phantom_rates(folder):
     return pd.DataFrame(rows)
 
 
-def main(nih, folder):
-    rates = measure_studies(run_splits(Path(nih).resolve(), Path(folder).resolve(), FROZEN, METHODS), METHODS)
-    table = summary(
-        pd.concat([rates, phantom_rates(Path(folder).resolve())], ignore_index=True)
-    ).reset_index()
+def choose(title, rates):
+    table = summary(rates).reset_index()
     table["kind"] = table["task"].str.partition(" by ")[2]
     by_kind = table.pivot_table(["gap", "cost"], "method", "kind", sort=False)
-    result = table.groupby("method", sort=False).agg(gap=("gap", "mean"), worst_cost=("cost", "max"))
-    result["worst_mean_cost"] = by_kind["cost"].max(axis=1)
-    result["safe"] = (result["worst_mean_cost"] <= MEAN_COST) & (result["worst_cost"] <= WORST_COST)
-    show(by_kind["gap"])
-    show(result, 4)
-    print("Chosen:", result["gap"][result["safe"]].idxmin())
+    result = table.groupby("method", sort=False).agg(mean=("gap", "mean"), worst_cost=("cost", "max"))
+    result["safe"] = (by_kind["cost"].max(axis=1) <= MEAN_COST) & (result["worst_cost"] <= WORST_COST)
+    show(by_kind["gap"].join(result), 4)
+    print(f"For {title}: {result['mean'][result['safe']].idxmin()}\n")
+
+
+def main(nih, folder):
+    nih, folder = Path(nih).resolve(), Path(folder).resolve()
+    choose("converged heads", measure_studies(run_splits(nih, folder, FROZEN, METHODS), METHODS))
+    choose("networks trained by epochs", phantom_rates(folder))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,9 @@ data:
   attributes: [view, sex, age]
   image_size: 224
   split: {folds: 5}
+# To fine-tune a network instead: --set "model={name: resnet18}" --set data.image_size=128
 model: {name: vit_small_patch14_dinov2, frozen: true}
+train: {epochs: 4, batch_size: 32, learning_rate: 1.0e-3}
 methods: [baseline, recommended]
 seeds: [0]
 audit: {margin: 0.1}

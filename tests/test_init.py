@@ -75,3 +75,15 @@ def test_a_recipe_changes_in_its_root_alone(tmp_path):
         assert any("looks like nih" in note for note in result.notes) == (
             expected["data"].get("format") != "nih"
         )
+
+
+def test_a_small_cohort_gets_a_frozen_encoder_and_folds_unless_it_states_its_split(tmp_path):
+    table = pd.DataFrame({"path": ["a.png", "b.png"], "patient": [0, 1], "sex": ["F", "M"], "Mass": [1, 0]})
+    for name, manifest, folds in (
+        ("drawn", table, 5),
+        ("stated", table.assign(Split=["train", "test"]), None),
+    ):
+        manifest.to_csv(tmp_path / "manifest.csv", index=False)
+        study = load_study(init(tmp_path, out=tmp_path / f"{name}.yaml").study)
+        assert study.model.frozen and study.data.split.folds == folds
+        assert 0 < study.train.learning_rate < 1e-4  # so that `frozen: false` is the only edit

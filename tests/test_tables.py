@@ -105,3 +105,12 @@ def test_written_text_cannot_run_as_a_formula_and_reads_back(tmp_path):
     write_csv(frame, Location.of(tmp_path / "t.csv"))
     assert (tmp_path / "t.csv").read_text() == "'=name,value\n'=1+1,-1.5\n'@a,2.0\n'-b.png,3.0\n-1,4.0\n"
     assert read_table(tmp_path / "t.csv").iloc[:, 0].tolist() == frame["=name"].tolist()
+
+
+def test_decimal_commas_in_every_column_are_not_taken_for_separators(tmp_path):
+    (file := tmp_path / "numbers.csv").write_text("a;b;c\n0,5;-1,25;2,0\n1,5;0,75;3,5\n")
+    assert read_table(file).apply(as_numbers).to_dict("list") == {
+        "a": [0.5, 1.5],
+        "b": [-1.25, 0.75],
+        "c": [2, 3.5],
+    }

@@ -15,12 +15,16 @@ class JustTrainTwice(Method):
     weight: PositiveFloat = 3.0
     first_epochs: PositiveInt = 1
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.factors: pd.DataFrame | None = None
+
     def second_stage(self, first: FirstStage) -> None:
         known = ~np.isnan(first.rows.labels)
         factors = np.where(known & ((first.logits >= 0) != (first.rows.labels == 1)), self.weight, 1.0)
         mean = np.where(known.any(0), (factors * known).sum(0), 1) / np.maximum(known.sum(0), 1)
         self.factors = pd.DataFrame(factors / mean, first.rows.keys)
 
-    def weights(self, rows: Rows) -> np.ndarray:
+    def weights(self, rows: Rows) -> np.ndarray | float:
         """Validation rows have no factor, and weigh 1."""
-        return self.factors.reindex(rows.keys, fill_value=1.0).to_numpy()
+        return 1.0 if self.factors is None else self.factors.reindex(rows.keys, fill_value=1.0).to_numpy()

@@ -44,7 +44,7 @@ class LastLayer(ABC):
 
     @abstractmethod
     def features(self, rows: Rows) -> np.ndarray:
-        """What the head sees of any training or validation rows. Do not change it in place."""
+        """What the head sees of any training or validation rows; read-only."""
 
     @abstractmethod
     def fit(self, train: Rows, validation: Rows, without: np.ndarray | None = None) -> nn.Linear:

@@ -16,7 +16,9 @@ from fairscale_ray.common.settings import Settings
 from fairscale_ray.common.storage import fingerprint
 from fairscale_ray.methods.base import METHODS, Method
 
+# As benchmarks/choose_recommended.py finds them, for a network trained by epochs and for a converged head.
 ALIASES = {"baseline": (), "recommended": ("equalise",)}
+ALIASES_IF_CONVERGED = ALIASES | {"recommended": ("equalise", "reweigh")}
 AIMS = {"tpr": "tpr", "fpr": "fpr", "underdiagnosis": "fpr"}  # the rate behind a primary metric
 
 
@@ -80,13 +82,13 @@ def settings_of(name: str) -> type[Settings]:
     return create_model(name, __base__=Settings, **fields)
 
 
-def method_names(recipe: str) -> list[str]:
+def method_names(recipe: str, converged: bool = False) -> list[str]:
     """The methods in `a+b+c`, sorted so that the order of writing them makes no difference."""
     names: set[str] = set()
     for word in (word.strip() for word in recipe.split("+")):
         if word not in METHODS and word not in ALIASES:
             raise InputError(f"Unknown method {word!r}. {suggest(word, [*ALIASES, *METHODS])}")
-        names.update(ALIASES.get(word, (word,)))
+        names.update((ALIASES_IF_CONVERGED if converged else ALIASES).get(word, (word,)))
     return sorted(names)
 
 

@@ -173,46 +173,52 @@ def _choices(arm: ArmSettings) -> list[dict[str, Any]]:
 
 
 def _candidate(study: Study, arm: ArmSettings, choice: dict[str, Any], plugins: dict[str, str]) -> Candidate:
-    names = method_names(arm.method)
-    tree: dict[str, Any] = {"model": study.model.model_dump(), "train": study.train.model_dump()}
-    tree |= {name: {} for name in names}
-    for key, value in (arm.settings | choice).items():
-        owner, *rest = key.split(".")
-        if owner not in tree or not rest:
-            raise InputError(f"{key!r} must be a dotted key into this arm. {suggest(owner, tree)}")
-        if owner == "train" and rest[0] in PLACEMENT:
-            raise InputError(f"{key} applies to the whole study. Set it under `train:`")
-        tree = with_value(tree, [owner, *rest], value)
+    given = arm.settings | choice
+    model, train = _network_settings(study, given)
+    names = method_names(arm.method, converges(model, train))
+    tree = _with_settings({name: {} for name in names}, given, ["model", "train", *names])
     attributes, labels = list(study.attributes), study.data.labels
     specs = tuple(
         make_spec(name, tree[name], attributes, labels, study.primary, plugins.get(name)) for name in names
     )
-    if study.data.volumetric and (flat := [spec.name for spec in specs if spec.kind.pictures_only]):
-        raise InputError(f"{flat[0]} is for X-rays. Volumes are always masked and cropped to the brain")
     methods, preprocessing = {spec.name: spec.build() for spec in specs}, study.data.preprocessing
-    for method in methods.values():
-        preprocessing = method.preprocess(preprocessing)
-    distortions_of(list(methods.values()))
-    refuse_conflicts(methods)
-    model, train = ModelSettings.parse(tree["model"]), TrainSettings.parse(tree["train"])
-    if study.data.features:
-        model = ModelSettings(
-            name=GIVEN_FEATURES, pretrained=False, frozen=True, **model.model_dump(include=AFTER_BACKBONE)
-        )
-        for name in (
-            name for name, method in methods.items() if method.overrides("preprocess", "distort", "views")
-        ):
+    for name, method in methods.items():
+        if study.data.volumetric and method.pictures_only:
+            raise InputError(f"{name} is for X-rays. Volumes are always masked and cropped to the brain")
+        if study.data.features and method.overrides("preprocess", "distort", "views"):
             raise InputError(f"{name} changes pixels, and data.features has none. Remove it, or give images")
-    elif model.name == GIVEN_FEATURES:
-        raise InputError(f"model.name: {GIVEN_FEATURES} needs data.features")
-    if converges(model, train):
-        model = for_linear_head(model, preprocessing.shape)
-        for name in (
-            name
-            for name, method in methods.items()
-            if method.overrides("after_step", "after_epoch", "finish")
-        ):
+        if converges(model, train) and method.overrides("after_step", "after_epoch", "finish"):
             raise InputError(
                 f"{name} follows training by epochs, and this head is solved. Set train.converge to false"
             )
+        preprocessing = method.preprocess(preprocessing)
+    distortions_of(list(methods.values()))
+    refuse_conflicts(methods)
+    if converges(model, train):
+        model = for_linear_head(model, preprocessing.shape)
     return Candidate(specs, settled(model, preprocessing.shape), train, preprocessing, choice)
+
+
+def _network_settings(study: Study, given: dict[str, Any]) -> tuple[ModelSettings, TrainSettings]:
+    for key in given:
+        if key.startswith("train.") and key.split(".")[1] in PLACEMENT:
+            raise InputError(f"{key} applies to the whole study. Set it under `train:`")
+    tree = _with_settings({"model": study.model.model_dump(), "train": study.train.model_dump()}, given)
+    model = ModelSettings.parse(tree["model"])
+    if study.data.features:
+        own = model.model_dump(include=AFTER_BACKBONE)
+        model = ModelSettings(name=GIVEN_FEATURES, pretrained=False, frozen=True, **own)
+    elif model.name == GIVEN_FEATURES:
+        raise InputError(f"model.name: {GIVEN_FEATURES} needs data.features")
+    return model, TrainSettings.parse(tree["train"])
+
+
+def _with_settings(tree: dict[str, Any], given: dict[str, Any], owners: Sequence[str] = ()) -> dict[str, Any]:
+    """With the dotted keys that belong in it. Given `owners`, a key that belongs to none of them is refused."""
+    for key, value in given.items():
+        owner, *rest = key.split(".")
+        if owners and (owner not in owners or not rest):
+            raise InputError(f"{key!r} must be a dotted key into this arm. {suggest(owner, owners)}")
+        if owner in tree and rest:
+            tree = with_value(tree, [owner, *rest], value)
+    return tree

@@ -1,6 +1,7 @@
 """The report's sections on trade-off curves, and on how far each repair went."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -8,10 +9,10 @@ from matplotlib.axes import Axes
 from fairscale_ray.analysis.tradeoff import CALIBRATION_GAP, other_rate
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.report import summaries
-from fairscale_ray.report.section import Block, Callout, Details, Figure, Section, Table
+from fairscale_ray.report.section import Block, Callout, Cell, Details, Figure, Section, Table
 from fairscale_ray.report.style import MUTED, panels, series, shorten, styled
-from fairscale_ray.report.summaries import estimate_cell, gap_name, where
-from fairscale_ray.report.wording import heading, listed
+from fairscale_ray.report.summaries import gap_name, where
+from fairscale_ray.report.wording import about, fixed, heading, interval, listed
 
 SPLITS = ["validation", "test"]
 _NO_SHIFT = "No shift of a group's scores can then close both the TPR and the FPR gap."
@@ -78,11 +79,13 @@ def _against(panel: Axes, gap: pd.DataFrame, auroc: pd.DataFrame, index: int) ->
         panel.annotate(f"{value:g}", place, (3, 4), textcoords="offset points", color=series(index)["color"])
 
 
+def _cell(row: Any) -> Cell:
+    digits = 2 if row.step else 3
+    return Cell(about(row.step) + fixed(row.estimate, digits), interval(row.low, row.high, digits))
+
+
 def _wide(rows: pd.DataFrame, titles: dict[str, str]) -> pd.DataFrame:
-    cells = {
-        (row.split, row.value, row.measure): estimate_cell(row.estimate, row.low, row.high)
-        for row in rows.itertuples()
-    }
+    cells = {(row.split, row.value, row.measure): _cell(row) for row in rows.itertuples()}
     lines = [
         [split, f"{value:g}", *(cells.get((split, value, name)) for name in titles)]
         for split in SPLITS

@@ -8,6 +8,7 @@ import pandas as pd
 from fairscale_ray.analysis.record import ModelRecord
 from fairscale_ray.report.section import Block, Callout, Details, Figure, Section, Table
 from fairscale_ray.report.style import panels, series, styled
+from fairscale_ray.report.wording import listed
 
 
 def failure_section(failures: Iterable[str]) -> Section:
@@ -30,6 +31,10 @@ def curves_section(models: Sequence[ModelRecord], attribute: str) -> Section:
     if solved:
         blocks.append(
             _curves(solved, attribute, f"Each head is converged at each penalty tried. {note}", by_ridge=True)
+        )
+    if shared := dict.fromkeys(model.method for model in solved if model.settings["seed"] is None):
+        blocks.append(
+            f"Nothing in the heads of {listed(shared, 30)} is drawn at random, so every seed gives the same model."
         )
     return Section("Training", blocks)
 

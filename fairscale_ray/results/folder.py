@@ -42,7 +42,7 @@ def output_names(study: Study, tracking_uri: str | None) -> list[str]:
         "searches.csv": any(arm.search for arm in study.methods),
         **dict.fromkeys(
             ("tradeoff.csv", "repairs.csv"),
-            any(arm.title != "baseline" or arm.curve or arm.search for arm in study.methods),
+            any(arm.method != "baseline" or arm.curve or arm.search for arm in study.methods),
         ),
         "probes.csv": shortcuts.probe,
         "attribute_networks.csv": shortcuts.networks,

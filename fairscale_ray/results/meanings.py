@@ -19,7 +19,9 @@ def as_published(study: Study, out: Location) -> tuple[Study, list[str]]:
             if made_with == set(earlier.parts) - {"baseline"}:
                 remarks.append(f"In this folder {arm.title} stays {earlier.method}, which made its results.")
                 arm = earlier
-        by_epochs |= bool(published and published["model"]["frozen"] and "converge" not in published["train"])
+        by_epochs |= bool(
+            published and published["model"]["frozen"] and not published["train"].get("converge")
+        )
         arms.append(arm)
     changes: dict[str, Any] = {"methods": tuple(arms)} if remarks else {}
     if by_epochs and "converge" not in study.train.model_fields_set:

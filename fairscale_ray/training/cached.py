@@ -27,6 +27,13 @@ class Memory:
         return self.held[key]
 
 
+def read_only(features: np.ndarray) -> np.ndarray:
+    """For a method, which could otherwise change what the other arms are fitted on."""
+    view = features.view()
+    view.flags.writeable = False
+    return view
+
+
 def sharing_key(trial: Trial) -> Hashable:
     """Trials with the same one may share a `Memory`."""
     return trial.train, trial.encoder or trial.folder, tuple(trial.views)

@@ -8,7 +8,7 @@ from fairscale_ray.common.rows import Rows
 from fairscale_ray.methods.base import FirstStage
 from fairscale_ray.methods.recipe import MethodSpec
 from fairscale_ray.methods.ridge import Basis
-from fairscale_ray.training.cached import TrialFeatures
+from fairscale_ray.training.cached import TrialFeatures, read_only
 from fairscale_ray.training.heads import Examples, Fitted, HeadSolver
 
 RANDOM_HOOKS = ("sample", "setup", "emphasis", "penalty")
@@ -34,7 +34,7 @@ def fit_head(features: TrialFeatures, train: Rows, validation: Rows, ridge: floa
     if later := [method for method in methods if method.overrides("second_stage")]:
         others = [spec.build() for spec in trial.methods if not spec.kind.overrides("second_stage")]
         head, seen = solver.fit(others, *examples, ridge).head, features.of(train)
-        first = FirstStage(train, head(torch.from_numpy(seen)).detach().numpy(), seen)
+        first = FirstStage(train, head(torch.from_numpy(seen)).detach().numpy(), read_only(seen))
         for method in later:
             method.second_stage(first)
     return solver.fit(methods, *examples, ridge)

@@ -116,7 +116,7 @@ class Evaluator:
                 own_memory=self.own_memory,
             )
             for method in methods:
-                method.refit(layer.head, layer.features, layer.train)
+                method.refit(layer.head, layer.copy_of_features, layer.train)
             for method in sorted(methods, key=lambda method: method.correction_order):
                 method.repair(layer)
             networks.append(network := layer.network().eval())

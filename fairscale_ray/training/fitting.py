@@ -21,7 +21,7 @@ from fairscale_ray.models.card import ModelCard
 from fairscale_ray.models.devices import on_device
 from fairscale_ray.models.model import Model, pack_weights, unpack_weights
 from fairscale_ray.models.network import Network
-from fairscale_ray.training.cached import Memory, TrialFeatures
+from fairscale_ray.training.cached import Memory, TrialFeatures, read_only
 from fairscale_ray.training.converged import fit_head
 from fairscale_ray.training.feeds import FeatureFeed, Feed, PixelFeed
 from fairscale_ray.training.loop import Loop
@@ -134,7 +134,7 @@ class Trainer:
                 file.write_bytes(pack_weights(loop.network))
         logits, features = loop.feed.outputs(loop.network, train, with_features=True)
         for method in later:
-            method.second_stage(FirstStage(train, logits.numpy(), features.numpy()))
+            method.second_stage(FirstStage(train, logits.numpy(), read_only(features.numpy())))
         return methods
 
     def _card(self, routes: tuple[str, ...], ridges: list[float]) -> ModelCard:

@@ -15,7 +15,7 @@ from fairscale_ray.methods.base import Method
 from fairscale_ray.methods.last_layer import LastLayer
 from fairscale_ray.methods.ridge import Basis
 from fairscale_ray.models.network import GroupShift, Network
-from fairscale_ray.training.cached import Memory, TrialFeatures
+from fairscale_ray.training.cached import Memory, TrialFeatures, read_only
 from fairscale_ray.training.converged import fit_head
 from fairscale_ray.training.heads import Examples, HeadSolver
 from fairscale_ray.training.settings import TrainSettings
@@ -35,9 +35,11 @@ class CachedLayer(LastLayer):
     own_memory: Memory
     """For what holds only for this trial."""
 
-    def features(self, rows: Rows, view: View = PLAIN) -> np.ndarray:
-        with torch.no_grad():
-            return self.trained.embed(torch.from_numpy(self.cached.of(rows, view)))[0].numpy()
+    def features(self, rows: Rows) -> np.ndarray:
+        return read_only(self._seen(rows).numpy())
+
+    def copy_of_features(self, rows: Rows) -> np.ndarray:
+        return self.features(rows).copy()
 
     def fit(self, train: Rows, validation: Rows, without: np.ndarray | None = None) -> nn.Linear:
         trial, basis = self.cached.trial, self._basis
@@ -89,9 +91,7 @@ class CachedLayer(LastLayer):
 
     @property
     def _basis(self) -> Basis:
-        return self._memory.keep(
-            ("basis", PLAIN), lambda: Basis.of(torch.from_numpy(self.features(self.train)))
-        )
+        return self._memory.keep(("basis", PLAIN), lambda: Basis.of(self._seen(self.train)))
 
     @property
     def _cross_fits(self) -> bool:
@@ -101,19 +101,23 @@ class CachedLayer(LastLayer):
         enough_patients = self.train.count_patients() >= 2 * CROSS_FITS
         return self.cached.trial.converges and untouched and list(self.views) == [PLAIN] and enough_patients
 
+    @torch.no_grad()
+    def _seen(self, rows: Rows, view: View = PLAIN) -> Tensor:
+        return self.trained.embed(torch.from_numpy(self.cached.of(rows, view)))[0]
+
     def _examples(self, rows: Rows) -> Examples:
-        return Examples(rows, torch.from_numpy(self.features(rows))[None])
+        return Examples(rows, self._seen(rows)[None])
 
     @torch.no_grad()
     def _on_validation(self, layer: Callable[[Tensor], Tensor]) -> np.ndarray:
-        by_view = [layer(torch.from_numpy(self.features(self.validation, view))) for view in self.views]
+        by_view = [layer(self._seen(self.validation, view)) for view in self.views]
         return torch.stack(by_view).mean(0).numpy()
 
     def _crossed(self, fit_to: Callable[[np.ndarray], Callable[[Tensor], Tensor]]) -> np.ndarray:
         """Each training row's output from a layer that was fitted without its patient."""
         patients = pd.factorize(self.train.patient_codes())[0]
         fold = np.random.default_rng(0).permutation(patients.max() + 1)[patients] % CROSS_FITS
-        features, parts = torch.from_numpy(self.features(self.train)), []
+        features, parts = self._seen(self.train), []
         for each in range(CROSS_FITS):
             parts.append(fit_to(np.flatnonzero(fold != each))(features[fold == each]).detach().numpy())
         return np.concatenate(parts)[np.argsort(np.argsort(fold, kind="stable"))]

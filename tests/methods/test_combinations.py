@@ -117,7 +117,7 @@ def test_a_built_in_method_corrects_what_a_plugin_leaves(plugin, name):
 @pytest.mark.parametrize(
     ("method", "settings", "message"),
     [
-        ("reweigh+recommended", {"reweigh.attributes": ["age"]}, r"undo part.*\[sex, age\]"),
+        ("reweigh+prior-offset", {"reweigh.attributes": ["age"]}, r"undo part.*\[sex, age\]"),
         ("dfr+reweigh", {"reweigh.attributes": ["sex", "age"]}, "dfr would undo"),
         ("balanced+resample", {"resample.attributes": ["age"]}, "undo part"),
         (
@@ -126,7 +126,7 @@ def test_a_built_in_method_corrects_what_a_plugin_leaves(plugin, name):
             "same `label`",
         ),
         ("stratified+group-threshold", {"group-threshold.attributes": ["age"]}, "undo part"),
-        ("stratified+recommended", {}, "nothing to act on"),
+        ("stratified+prior-offset", {}, "nothing to act on"),
     ],
 )
 def test_what_cannot_be_right_is_refused(method, settings, message):
@@ -152,7 +152,7 @@ def test_only_corrections_that_overlap_change_each_other(specs, expected):
 
 
 def test_methods_follow_the_primary_claim():
-    methods = ["recommended", {"method": "resample", "settings": {"resample.by_label": True}}, "balanced"]
+    methods = ["prior-offset", {"method": "resample", "settings": {"resample.by_label": True}}, "balanced"]
     claim = {"label": "Nodule", "attribute": "age"}
     arms = study_arms(load_study(local.TINY, overrides={"methods": methods, "audit.primary": claim}))
     parts = [arm.candidates[0].methods[0] for arm in arms]

@@ -5,6 +5,7 @@ import timm
 import torch
 
 from fairscale_ray import InputError
+from fairscale_ray.common.storage import Location
 from fairscale_ray.imaging.settings import Channels
 from fairscale_ray.models.backbones import built_in
 from fairscale_ray.models.backbones.registry import build_backbone, build_network
@@ -39,10 +40,14 @@ def test_a_backbone_trains_saves_and_loads(tmp_path, model):
 def test_local_weights_load_and_a_frozen_backbone_keeps_them_and_its_statistics(tmp_path):
     given = timm.create_model("resnet10t").state_dict()
     safetensors.torch.save_file(given, file := tmp_path / "own.safetensors")
-    (planned,) = local.train(
+    (planned,) = local.publish(
         tmp_path, FEW | {"model": {"name": "resnet10t", "weights": str(file), "frozen": True}}
     )[1]
-    kept = Model.load(planned.trial.folder, torch.device("cpu")).networks[0].backbone.state_dict()
+    kept = (
+        Model.load(Location.of(tmp_path / "models" / planned.path), torch.device("cpu"))
+        .networks[0]
+        .backbone.state_dict()
+    )
     assert torch.equal(kept.pop("conv1.0.weight"), given["conv1.0.weight"].sum(1, keepdim=True))
     assert all(torch.equal(value, given[name]) for name, value in kept.items())
 

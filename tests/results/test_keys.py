@@ -223,7 +223,7 @@ DEFAULTS = {
     TrainSettings: {
         "epochs": 10, "batch_size": 32, "learning_rate": 1e-3, "optimizer": "adamw", "weight_decay": 0.01,
         "schedule": "one-cycle", "final_learning_rate": 0, "step_epochs": 2, "step_factor": 0.1, "label_smoothing": 0,
-        "balance_positives": False, "monitor": "loss", "patience": 4, "precision": "auto",
+        "balance_positives": False, "monitor": "loss", "patience": 4, "precision": "auto", "ridge": None,
     },
     Preprocessing: {
         "channels": 1, "clahe": None, "clahe_grid": 8, "lungs": "whole", "mask_margin": 60, "crop_margin": 50,

@@ -1,5 +1,6 @@
 """A finished study that 0.1.0 (commit 5c52d44) wrote, with a plugin, a search, probes and thresholds by group."""
 
+import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -11,12 +12,14 @@ import pytest
 
 import fairscale_ray
 from fairscale_ray import InputError
+from fairscale_ray.planning.arms import study_arms
+from fairscale_ray.study.loading import load_study
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_here")]
 
 
-def unpack(folder):
-    with tarfile.open(Path(__file__).parents[1] / "released" / "0.1.0.tar.xz") as archive:
+def unpack(folder, name="0.1.0"):
+    with tarfile.open(Path(__file__).parents[1] / "released" / f"{name}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder / "released-study" / "study.yaml", folder / "released-study" / "out"
 
@@ -105,3 +108,33 @@ def test_other_pixels_are_never_taken_for_its_own(tmp_path):
         fairscale_ray.run(file, out, root, ["data.format=table"])
     fairscale_ray.run(file, out, root, ["data.format=table"], overwrite=True)
     assert len(list(out.glob("work/trials/*"))) == 5  # the old ones are gone
+
+
+def test_its_recommended_and_its_frozen_heads_keep_their_meaning(tmp_path, capfd):
+    file, out = unpack(tmp_path, "0.1.0-frozen")
+    before = driving.predictions(out)
+    for _ in range(2):
+        assert not fairscale_ray.run(file, out).failures
+        printed = capfd.readouterr().err
+        assert "recommended stays prior-offset" in printed and "Training" not in printed
+        for name, table in driving.predictions(out).items():
+            pd.testing.assert_frame_equal(table, before[name], check_exact=True)
+    more = {"seeds": [0, 1, 2], "methods": ["baseline", "recommended", "dfr"]}
+    assert not fairscale_ray.run(file, out, overrides=more).failures
+    added = json.loads((out / "models/recommended/seed-2/model.json").read_text())["provenance"]["settings"]
+    assert list(added["methods"]) == ["prior-offset"] and not added["train"]["converge"]
+    for name in ("dfr/seed-0", "recommended/seed-2"):  # an old network with a new head, and a new model
+        own = driving.predictions(out)[f"{name}.parquet"].set_index("image")
+        found = fairscale_ray.predict(out / "models" / name, next(out.rglob("manifest.csv"))).set_index(
+            "path"
+        )
+        np.testing.assert_allclose(found["Nodule"][own.index], own["score_Nodule"], atol=1e-4)
+
+
+def test_a_study_file_that_sets_prior_offset_under_recommended_still_means_it(tmp_path):
+    arm = {"method": "recommended+jitter", "settings": {"prior-offset.attributes": ["sex", "age"]}}
+    (found,) = study_arms(
+        load_study(unpack(tmp_path)[0], overrides={"methods": [arm], "shortcuts.probe": False})
+    )
+    assert found.name == "recommended+jitter"
+    assert [spec.name for spec in found.candidates[0].methods] == ["jitter", "prior-offset"]

@@ -15,7 +15,7 @@ from fairscale_ray.training.settings import TrainSettings
 from fairscale_ray.training.worker import run_trial
 
 SMALL = {"data.phantom": {"train": 60, "validation": 30, "test": 20}}
-STATEFUL = "augment+adversarial+fairalm+groupdro+mmd+mean-match+reweigh+resample+prior-offset"
+STATEFUL = "augment+adversarial+fairalm+groupdro+mmd+mean-match+reweigh+resample+prior-offset+jtt+swad"
 
 
 class Killed(Exception):
