@@ -13,4 +13,5 @@ model: {name: vit_small_patch14_dinov2, frozen: true}
 train: {epochs: 4, batch_size: 32, learning_rate: 1.0e-3}
 methods: [baseline, recommended]
 seeds: [0]
+threshold: {rule: tpr, value: 0.7}
 audit: {margin: 0.1}

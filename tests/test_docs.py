@@ -59,7 +59,7 @@ def test_links_lead_somewhere_and_commands_parse(page):
         assert get_command(app).commands[name].make_context(name, words).params
 
 
-@pytest.mark.parametrize("name", ["studies", "methods", "shortcuts"])
+@pytest.mark.parametrize("name", ["studies", "methods", "shortcuts", "features"])
 def test_study_fragments_are_valid(name, monkeypatch):
     monkeypatch.chdir(ROOT / "docs" / "examples")
     base = yaml.safe_load(blocks(ROOT / "docs" / "studies.md", "yaml")[0][1])

@@ -41,6 +41,8 @@ _COMPARISON = """
 methods: [baseline, recommended]
 # A frozen encoder's head is the same with every seed. To compare methods that train a network, give three or more.
 seeds: {seeds}
+# Each arm's threshold gives this sensitivity on validation, so that all are compared at one operating point.
+threshold: {{rule: tpr, value: 0.8}}
 
 # With a margin, the largest gap you accept, each gap is judged: pass, fail or inconclusive.
 # audit: {{margin: 0.1}}

@@ -36,7 +36,7 @@ def study_sections(findings: Findings) -> list[Section]:
         failure_section(record.failures),
         opening,
         selection_section(record.study, record.selection, record.searches, internal),
-        tradeoff_section(record.tradeoff, internal),
+        tradeoff_section(record.tradeoff, internal, folded=bool(record.study.data.split.folds)),
         repairs_section(record.repairs, internal),
         methods_section(record),
         *measures,

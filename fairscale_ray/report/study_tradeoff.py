@@ -1,6 +1,6 @@
 """The report's sections on trade-off curves, and on how far each repair went."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -15,10 +15,10 @@ from fairscale_ray.report.summaries import gap_name, where
 from fairscale_ray.report.wording import about, fixed, heading, interval, listed
 
 SPLITS = ["validation", "test"]
-_NO_SHIFT = "No shift of a group's scores can then close both the TPR and the FPR gap."
+_WITH_FOLDS = "Each is tested in another fold, so choose with `search`, which picks within each fold."
 
 
-def tradeoff_section(table: pd.DataFrame, audit: Audit) -> Section:
+def tradeoff_section(table: pd.DataFrame, audit: Audit, folded: bool) -> Section:
     primary, blocks = audit.settings.primary, list[Block]()
     titles = {
         f"{metric}_gap": heading(gap_name(metric)) for metric in (primary.metric, other_rate(primary.metric))
@@ -28,8 +28,9 @@ def tradeoff_section(table: pd.DataFrame, audit: Audit) -> Section:
         caption = (
             f"{method} along {setting}, for {primary.label} by {primary.attribute}, with 95% intervals. The "
             "calibration gap is how far the groups differ in mean score less prevalence. Thresholds and repairs "
-            "are fitted on validation patients, so their curve is the rosier one. Choose on it, and report the test's."
+            "are fitted on validation patients, which can flatter their curve. "
         )
+        caption += _WITH_FOLDS if folded else "Choose on it, and report the test's."
         if rows["estimate"].notna().any():
             blocks.append(_figure(rows, titles, audit.settings.margin, caption))
             blocks.append(Details(f"Table of {method} along {setting}", [Table(_wide(rows, titles), keys=2)]))
@@ -69,7 +70,7 @@ def _figure(rows: pd.DataFrame, titles: dict[str, str], margin: float | None, ca
 
 
 def _against(panel: Axes, gap: pd.DataFrame, auroc: pd.DataFrame, index: int) -> None:
-    points = gap.join(auroc, rsuffix="_auroc").dropna(subset=["estimate", "estimate_auroc"])
+    points = gap.join(auroc.add_suffix("_auroc")).dropna(subset=["estimate", "estimate_auroc"])
     faint = {"color": series(index)["color"], "linewidth": 0.8, "alpha": 0.3}
     panel.hlines(points["estimate_auroc"], points["low"], points["high"], **faint)
     panel.vlines(points["estimate"], points["low_auroc"], points["high_auroc"], **faint)
@@ -95,33 +96,31 @@ def _wide(rows: pd.DataFrame, titles: dict[str, str]) -> pd.DataFrame:
 
 
 def repairs_section(repairs: pd.DataFrame, audit: Audit) -> Section:
+    title, keys = "How far each repair went", ["method", "label", "attribute"]
     if repairs.empty:
-        return Section("How far each repair went", [])
-    by_cell = repairs.groupby(["method", "label", "attribute"], sort=False)
-    table = pd.DataFrame(
-        {
-            "applied": by_cell["applied"].mean().map("{:.0%}".format),
-            "why not more": by_cell["reason"].agg(lambda reasons: "; ".join(filter(None, reasons.unique()))),
-            "groups differ in ranking": by_cell["ranking_differs"].mean() > 0.5,
-        }
-    ).reset_index()
+        return Section(title, [])
+    by_cell = repairs.assign(reason=repairs["reason"].replace("", None)).groupby(keys, sort=False)
+    # As the repair found it, or as the test patients' AUROCs show it.
+    tested = where(summaries.gaps(audit), metric="auroc", beyond_noise=True).set_index(keys).index
+    differ = by_cell["ranking_differs"].mean() > 0.5
+    differ |= differ.index.isin(tested)
+    columns = {
+        "applied": by_cell["applied"].mean().map("{:.0%}".format),
+        "why not more": by_cell["reason"].agg(lambda reasons: next(iter(reasons.mode()), None)),
+        "groups differ in ranking": differ,
+    }
     caption = (
-        "The share of the full shift that was applied, as a mean over seeds and folds. It is judged on held-out "
-        "training and validation patients, never on those tested."
+        "The share of the full shift that was applied, as a mean over seeds and folds, and the commonest reason for "
+        "less. Each model decided that on held-out patients whom it was not tested on."
     )
-    blocks: list[Block] = [
-        *_about_ranking(table, audit),
-        Table(table.rename(columns=heading), caption, keys=2),
-    ]
-    return Section("How far each repair went", blocks)
+    table = Table(pd.DataFrame(columns).reset_index().rename(columns=heading), caption, keys=2)
+    names = dict.fromkeys(f"{label} by {attribute}" for _, label, attribute in differ.index[differ])
+    return Section(title, [*([_about_ranking(names)] if names else []), table])
 
 
-def _about_ranking(table: pd.DataFrame, audit: Audit) -> Iterator[Callout]:
-    """As the repair found it, or as the test patients' AUROCs show it."""
-    tested = where(summaries.gaps(audit), metric="auroc", beyond_noise=True)
-    keys = ["method", "label", "attribute"]
-    cells = pd.concat([table[table["groups differ in ranking"]], table.merge(tested[keys])])
-    if len(names := (cells["label"] + " by " + cells["attribute"]).unique()):
-        text = f"For {listed(names, 8)}, the model tells ill from well better in some groups than in others."
-        mend = "That takes better features or more data for the worse-served group."
-        yield Callout("Groups differ in ranking", f"{text} {_NO_SHIFT} {mend}", "unsure")
+def _about_ranking(names: Iterable[str]) -> Callout:
+    text = (
+        f"For {listed(names, 8)}, the model tells ill from well better in some groups than in others. No shift of a "
+        "group's scores can then close both the TPR and the FPR gap. That takes better features, or more data."
+    )
+    return Callout("Groups differ in ranking", text, "unsure")

@@ -137,7 +137,8 @@ class HeadSolver:
             ridge_term = (penalties * change**2).sum() / (2 * total * problem.losses_per_row)
             loss = objective(logits, index, features) - (noise[view, index] * logits).mean() + ridge_term
             (loss * problem.losses_per_row).backward()
-            move.grad = move.grad.renorm(2, 0, LONGEST_GRADIENT)
+            assert move.grad is not None
+            move.grad.renorm_(2, 0, LONGEST_GRADIENT)
             for optimizer in optimizers:
                 optimizer.step()
                 optimizer.zero_grad()

@@ -245,4 +245,4 @@ def test_no_default_changes_unnoticed():
         for name, kind in METHODS.items()
         if "plugin" not in kind.__module__
     }
-    assert fingerprint(shipped) == "d4173ac634b7693d"
+    assert fingerprint(shipped) == "d988218686045a65"
