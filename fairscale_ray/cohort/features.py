@@ -161,9 +161,9 @@ def _refuse_labels(records: Records, vectors: Vectors, position: np.ndarray) -> 
 def _positions(records: Records, vectors: Vectors, ids: pd.Series) -> np.ndarray:
     """Each record's row among the vectors, or −1: by its whole path or, where that names one image, its last part."""
     ours, theirs = (each.str.replace("\\", "/", regex=False) for each in (records.file, ids))
-    keys = [id_key(without_suffix(each)) for each in (ours, theirs)]
+    whole = keys = [id_key(without_suffix(each)) for each in (ours, theirs)]
     short = [id_key(last_parts(each, records.name_parts or 1)) for each in (ours, theirs)]
-    if short[0].is_unique and short[1].nunique() == keys[1].nunique():
+    if short[0].is_unique and short[1].nunique() == whole[1].nunique():
         keys = short
     distinct = pd.DataFrame({"key": keys[1], "hash": vectors.hashes()}).dropna().drop_duplicates()
     if (twice := distinct["key"].duplicated()).any():
@@ -171,9 +171,13 @@ def _positions(records: Records, vectors: Vectors, ids: pd.Series) -> np.ndarray
             f"data.features has differing rows for {some(ids[distinct.index[twice]].unique())}. Keep one for each."
         )
     found = pd.Index(distinct["key"]).get_indexer(keys[0])
-    if (found < 0).all():
+    position = np.append(distinct.index, -1)[found]
+    if not records.name_parts:  # `site-a/1.png` is `1.png` and `/data/site-a/1.png`, but not `site-b/1.png`
+        pairs = zip("/" + whole[0], ("/" + whole[1].fillna("")).to_numpy()[position], strict=True)
+        position[[not (one.endswith(other) or other.endswith(one)) for one, other in pairs]] = -1
+    if (position < 0).all():
         raise InputError(
             f"No id in data.features, such as {ids.iloc[0]!r} in its column {ids.name!r}, names an image of the "
             f"dataset, such as {records.file.iloc[0]!r}. Give both tables the same `path` column."
         )
-    return np.where(found < 0, -1, distinct.index.to_numpy()[found])
+    return position

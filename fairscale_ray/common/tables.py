@@ -279,14 +279,12 @@ def _read_delimited(location: Location, expect: Sequence[str], encoding: str) ->
     readings = {
         mark: [next(csv.reader([line[:100_000]], delimiter=mark)) for line in lines] for mark in ",;\t|"
     }
-    in_comma_header = readings[","][_find_header(readings[","], expect)[1]]
-    if (
-        sum(bool(re.search(r"\d[;\t|]|[;\t|]-?\d", cell)) for cell in in_comma_header)
-        > len(in_comma_header) / 2
-    ):
-        del readings[","]  # those are decimal commas, which cut a row of numbers into as many pieces
-    separator = max(readings, key=lambda mark: _find_header(readings[mark], expect)[0])
-    (named, _), header = _find_header(readings[separator], expect)
+    fits = {mark: _find_header(rows, expect) for mark, rows in readings.items()}
+    others_fit = any(columns > 1 for mark, ((_, columns), _) in fits.items() if mark != ",")
+    if others_fit and any(re.search(r"\d[;\t|]|[;\t|]-?\d", cell) for cell in readings[","][fits[","][1]]):
+        del fits[","]  # those are decimal commas, which cut a row of numbers into as many pieces
+    separator = max(fits, key=lambda mark: fits[mark][0])
+    (named, _), header = fits[separator]
     if named < 0:
         raise ValueError("it is empty")
     names = [cell.strip() for cell in next(csv.reader([lines[header]], delimiter=separator))]

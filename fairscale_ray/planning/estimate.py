@@ -14,7 +14,6 @@ import torch
 from fairscale_ray.common.wholeness import is_whole
 from fairscale_ray.imaging.files import UnreadableImage
 from fairscale_ray.imaging.load import load_preprocessed
-from fairscale_ray.inference.scoring import scoring_batch
 from fairscale_ray.models.backbones.registry import build_backbone, build_network, outline
 from fairscale_ray.models.devices import on_device, tune_device, uses_bf16
 from fairscale_ray.models.settings import ModelSettings
@@ -27,7 +26,7 @@ from fairscale_ray.training.trial import Evaluation, Trial
 SECONDS_FOR_RAY, SECONDS_FOR_REPORT, SECONDS_PER_MODEL = 20.0, 10.0, 0.25
 SECONDS_PER_HEAD, SECONDS_PER_HEAD_FEATURE, SECONDS_FOR_STEPS = 0.1, 7e-8, 1.0
 HEADS_PER_REPAIR = 2
-IMAGES_TIMED, LARGEST_BATCH_TIMED = 4, {"cpu": 8, "cuda": 128}
+IMAGES_TIMED, PIXELS_TIMED, SECONDS_TIMED = 4, {"cpu": 2**19, "cuda": 2**22}, 2.0
 
 
 class Work(NamedTuple):
@@ -106,13 +105,8 @@ def seconds_left(
         on_heads += count * (SECONDS_PER_HEAD + SECONDS_PER_HEAD_FEATURE * values)
         on_heads += SECONDS_FOR_STEPS * acts_by_steps([spec.build() for spec in trial.methods])
     with_ray = on_networks / machines + _decoding_seconds(plan) / cpus
-    return (
-        with_ray
-        + SECONDS_FOR_RAY * bool(with_ray)
-        + on_heads
-        + SECONDS_FOR_REPORT
-        + SECONDS_PER_MODEL * models
-    )
+    on_report = SECONDS_FOR_REPORT + SECONDS_PER_MODEL * models
+    return with_ray + SECONDS_FOR_RAY * bool(with_ray) + on_heads + on_report
 
 
 def _width(trial: Trial) -> int:
@@ -143,12 +137,7 @@ def _seconds_per_image(
     tune_device(device)
     with torch.random.fork_rng(devices=[]):
         network = on_device(build_network(model, build_backbone(model, shape), 1), device).train(trains)
-        rows = max(
-            2,
-            min(
-                scoring_batch(shape, device), LARGEST_BATCH_TIMED[device.type] * max(1, 2**16 // prod(shape))
-            ),
-        )
+        rows = max(2, PIXELS_TIMED[device.type] // prod(shape))
         images = torch.randn(rows, 1, *shape, device=device)
 
         def step() -> None:
@@ -161,7 +150,10 @@ def _seconds_per_image(
                 total.backward()
             total.item()  # waits for a GPU
 
-        return min(_timed(step) for _ in range(3)) / rows
+        times = [_timed(step)]
+        while len(times) < 4 and sum(times) < SECONDS_TIMED:  # the first also warms up
+            times.append(_timed(step))
+        return min(times) / rows
 
 
 def _timed(work: Callable[[], object]) -> float:

@@ -94,13 +94,10 @@ class Plan:
 
     def model(self, arm: Arm, candidate: Candidate, seed: int, fold: Fold) -> PlannedModel:
         weights = self._initial_weights(candidate.model, candidate.preprocessing, self.work)
-        starts_at_random = weights is None and not self.study.data.features
-        is_random = starts_at_random or not (
-            candidate.converges and draws_nothing(candidate.training_methods)
-        )
-        return PlannedModel(
-            arm, candidate, seed, fold, self._evaluation(arm, candidate, seed if is_random else None, fold)
-        )
+        starts_alike = weights is not None or self.study.data.features
+        seeds_share_it = starts_alike and candidate.converges and draws_nothing(candidate.training_methods)
+        evaluation = self._evaluation(arm, candidate, None if seeds_share_it else seed, fold)
+        return PlannedModel(arm, candidate, seed, fold, evaluation)
 
     def _find_evaluation(self, arm: Arm, candidate: Candidate, seed: int | None, fold: Fold) -> Evaluation:
         study, model, preprocessing = self.study, candidate.model, candidate.preprocessing
@@ -152,10 +149,8 @@ class Plan:
             hashes = [
                 array_fingerprint(np.sort(each.pixel_hashes(preprocessing))) for each in self.sharded.values()
             ]
-            root, design = (
-                self.work / "features" / f"given-{fingerprint(hashes)}",
-                ModelSettings(name=model.name),
-            )
+            root = self.work / "features" / f"given-{fingerprint(hashes)}"
+            design = ModelSettings(name=model.name)
             encoder = Encoder(root, design, preprocessing.shape, preprocessing.channels, "auto", weights=None)
         else:
             encoder = find_encoder(model, preprocessing, precision, seed, self.work)

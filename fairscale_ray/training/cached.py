@@ -54,23 +54,23 @@ class TrialFeatures:
 
     def of(self, rows: Rows, view: View = PLAIN) -> np.ndarray:
         """Of any of the training or validation rows."""
-        features = None
-        for images in (self.trial.train, self.trial.validation):
+        splits = (self.trial.train, self.trial.validation)
+        for images in splits:
             if np.array_equal(rows.slots, images.rows.slots):
                 return self.read(images, view)
-            position = pd.Index(images.rows.slots).get_indexer(rows.slots)
-            if (here := position >= 0).any():
-                # A fine-tuned route has embedded only its own rows.
-                whole = self.trial.encoder or not self.trial.route_by
-                part = (
-                    self.read(images, view)[position[here]]
-                    if whole
-                    else self.read(images.take(position[here]), view)
-                )
-                features = np.empty((len(rows), part.shape[1]), np.float32) if features is None else features
-                features[here] = part
-        assert features is not None
-        return features
+        found = [(images, pd.Index(images.rows.slots).get_indexer(rows.slots)) for images in splits]
+        parts = [self._some(images, at[at >= 0], view) for images, at in found if (at >= 0).any()]
+        if len(parts) == 1:
+            return parts[0]
+        order = np.concatenate([np.flatnonzero(at >= 0) for _, at in found])
+        return np.concatenate(parts)[np.argsort(order)]
+
+    def _some(self, images: Images, positions: np.ndarray, view: View) -> np.ndarray:
+        if (
+            self.trial.route_by and not self.trial.encoder
+        ):  # a fine-tuned route has embedded only its own rows
+            return self.read(images.take(positions), view)
+        return self.read(images, view)[positions]
 
     def for_training(self, rows: Rows) -> torch.Tensor:
         """(views, rows, width)."""

@@ -96,11 +96,7 @@ class HeadSolver:
         solutions: list[Tensor] = []
         history: History = []
         for tried in [ridge] if ridge else (RIDGES * len(self.basis.centre)).tolist():
-            start = (
-                2 * solutions[-1] - solutions[-2]
-                if len(solutions) > 1
-                else (solutions or [problem.start()])[-1]
-            )
+            start = _next_on_path(solutions) if solutions else problem.start()
             solution, loss = problem.solve(tried, start, TOLERANCE if ridge else ROUGH_TOLERANCE)
             logits = problem.logits(validation.features[0], solution).float()
             measures = measure(judge, validation.rows, logits, self.attribute)
@@ -143,3 +139,7 @@ class HeadSolver:
                 optimizer.step()
                 optimizer.zero_grad()
         return solution + move.detach() * scale
+
+
+def _next_on_path(solutions: Sequence[Tensor]) -> Tensor:
+    return 2 * solutions[-1] - solutions[-2] if len(solutions) > 1 else solutions[-1]

@@ -85,6 +85,11 @@ def test_an_array_needs_no_path_column(tmp_path):
             lambda file: pd.DataFrame(FEATURES).add_prefix("f").to_csv(file),
             "No id in|no column of ids",
         ),
+        (
+            "other site.csv",
+            lambda file: WIDE.assign(path="b/" + WIDE["path"].str[6:]).to_csv(file),
+            "No id in",
+        ),
         ("twice.csv", lambda file: pd.concat([WIDE, WIDE[:1].assign(f0=9)]).to_csv(file), "differing rows"),
         ("absent.npy", lambda file: None, "no file of features"),
     ],
