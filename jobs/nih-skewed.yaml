@@ -11,7 +11,7 @@ data:
   thin: [{attribute: sex, group: Female, label: No Finding, keep: 0.2}]
 model: {name: resnet18}
 train: {epochs: 4, batch_size: 32, learning_rate: 1.0e-3}
-methods: [baseline, augment, reweigh, adversarial, clahe, recommended]
+methods: [baseline, augment, reweigh, adversarial, clahe, prior-offset]
 seeds: [0, 1, 2]
 audit: {margin: 0.1}
 shortcuts: {probe: true}

@@ -7,7 +7,7 @@ data:
   labels: [Pneumonia]
   attributes: [sex, age]
   image_size: 224
-model: {name: densenet121}
+model: {name: densenet121}  # add `frozen: true` to embed each image once and fit only a head
 train: {epochs: 10, batch_size: 32}
 methods: [baseline, augment, recommended]
 seeds: [0, 1, 2]

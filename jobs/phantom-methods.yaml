@@ -36,7 +36,7 @@ methods:
   - groupdro
   - dfr
   - group-threshold
-  - recommended
+  - prior-offset
 seeds: [0, 1, 2, 3, 4]
 audit: {margin: 0.1}
 tracking: {models: false}

@@ -50,7 +50,7 @@ def read_vectors(
         return Vectors(values, ("",) * values.shape[1])
     table = read_table(source, encoding=encoding)
     if table.empty or table.columns.has_duplicates:
-        raise InputError(f"{name} has no rows, or two different columns of one name.")
+        raise InputError(f"{name} has {'no rows' if table.empty else 'two different columns of one name'}.")
     key = find_column(table, *filter(None, [id_column]), *ID_COLUMNS) or _first_if_text(table)
     other = {key, *(find_column(table, each) for each in (*other_columns, *OWN_COLUMNS))}
     names = [each for each in table if each not in other and not re.fullmatch(_ROW_NUMBERS, each)]
@@ -64,6 +64,8 @@ def read_vectors(
     values = np.empty((len(table), len(names)), np.float32)
     for position, each in enumerate(names):
         values[:, position] = as_numbers(table[each])
+    if len(empty := np.flatnonzero(np.isnan(values).all(0))):
+        raise InputError(f"In {name}, the column {names[empty[0]]!r} is empty. Fill it in, or remove it.")
     return Vectors(values, tuple(names), ids, table.drop(columns=names))
 
 

@@ -90,6 +90,7 @@ def test_an_array_needs_no_path_column(tmp_path):
             lambda file: WIDE.assign(path="b/" + WIDE["path"].str[6:]).to_csv(file),
             "No id in",
         ),
+        ("empty.csv", lambda file: WIDE.assign(f3=None).to_csv(file), "'f3' is empty"),
         ("twice.csv", lambda file: pd.concat([WIDE, WIDE[:1].assign(f0=9)]).to_csv(file), "differing rows"),
         ("absent.npy", lambda file: None, "no file of features"),
     ],
