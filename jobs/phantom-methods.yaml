@@ -1,4 +1,4 @@
-# Every method against the phantom's planted gap, on over 3,000 positive test patients.
+# The papers' methods, and a few others, against the phantom's planted gap, on over 3,000 positive test patients.
 name: phantom-methods
 data:
   format: phantom

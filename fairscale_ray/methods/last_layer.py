@@ -55,9 +55,10 @@ class LastLayer(ABC):
 
     @abstractmethod
     def held_out(self) -> tuple[Rows, np.ndarray]:
-        """Rows, and their logits from a head that did not learn from them.
+        """Rows, and their logits as new patients would get them.
 
-        They are the validation rows and, where the head can be fitted again, cross-fitted training rows.
+        They are the validation rows and, for a converged head, cross-fitted training rows. A network with a small
+        validation set borrows training rows instead, with their logits put on validation's scale.
         """
 
     @abstractmethod

@@ -43,7 +43,7 @@ class Repair(NamedTuple):
 
 @dataclass(frozen=True)
 class Equaliser:
-    """Every row must be held out from what gave it its logit and its guesses."""
+    """The logits and guesses must be as new patients would get them."""
 
     groups: Sequence[np.ndarray]
     """Per attribute, each row's group; −1 where it is missing."""

@@ -111,7 +111,7 @@ def repairs_section(repairs: pd.DataFrame, audit: Audit) -> Section:
     }
     caption = (
         "The share of the full shift that was applied, as a mean over seeds and folds, and the commonest reason for "
-        "less. Each model decided that on held-out patients whom it was not tested on."
+        "less. Each model decided that without the patients whom it was tested on."
     )
     table = Table(pd.DataFrame(columns).reset_index().rename(columns=heading), caption, keys=2)
     names = dict.fromkeys(f"{label} by {attribute}" for _, label, attribute in differ.index[differ])

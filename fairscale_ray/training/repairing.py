@@ -1,7 +1,7 @@
 """A trained network's last layer as the methods' `repair` sees it, from cached features alone."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,12 @@ from fairscale_ray.methods.base import Method
 from fairscale_ray.methods.last_layer import LastLayer
 from fairscale_ray.methods.ridge import Basis
 from fairscale_ray.models.network import GroupShift, Network
+from fairscale_ray.repairs.borrowing import on_validation_scale, rows_to_borrow
 from fairscale_ray.training.cached import Memory, TrialFeatures, read_only
 from fairscale_ray.training.converged import fit_head
 from fairscale_ray.training.heads import Examples, HeadSolver
 from fairscale_ray.training.settings import TrainSettings
+from fairscale_ray.training.trial import attributes_of
 
 CROSS_FITS = 5
 
@@ -49,15 +51,21 @@ class CachedLayer(LastLayer):
         return solver.fit(fixed, self._examples(train), self._examples(validation), trial.settings.ridge).head
 
     def held_out(self) -> tuple[Rows, np.ndarray]:
-        logits = self._on_validation(self.network().classify)
-        if not self._cross_fits:
+        logits, joining = self._on_validation(self.network().classify), self._joining
+        if not len(joining):
             return self.validation, logits
 
         def logits_without(others: np.ndarray) -> Callable[[Tensor], Tensor]:
             return fit_head(self.cached, self.train.take(others), self.validation, self.ridge).head
 
-        crossed = self.own_memory.keep("logits", lambda: self._crossed(logits_without))
-        return self.train.joined(self.validation), np.concatenate([crossed, logits])
+        rows = self.train.take(joining)
+        if self.cached.trial.converges:
+            more = self.own_memory.keep("logits", lambda: self._crossed(logits_without))
+        else:
+            own = self.head(self._seen(rows)).detach().numpy()
+            labels, more = on_validation_scale(rows.labels, own, self.validation.labels, logits)
+            rows = replace(rows, labels=labels)
+        return rows.joined(self.validation), np.concatenate([more, logits])
 
     def guess(self, attribute: str) -> tuple[nn.Linear, np.ndarray]:
         solver = HeadSolver(self._basis, TrainSettings(), Task.EXCLUSIVE)
@@ -65,15 +73,15 @@ class CachedLayer(LastLayer):
             self._examples(rows.reading(attribute)) for rows in (self.train, self.validation)
         )
         head, ridge, _ = self._memory.keep(("guess", attribute), lambda: solver.fit([], train, validation))
-        guesses = self._on_validation(lambda features: head(features).softmax(1))
-        if not self._cross_fits:
+        guesses, joining = self._on_validation(lambda features: head(features).softmax(1)), self._joining
+        if not len(joining):
             return head, guesses
 
         def guesses_without(others: np.ndarray) -> Callable[[Tensor], Tensor]:
             return nn.Sequential(solver.fit([], train.take(others), validation, ridge).head, nn.Softmax(1))
 
         crossed = self._memory.keep(("guesses", attribute), lambda: self._crossed(guesses_without))
-        return head, np.concatenate([crossed, guesses])
+        return head, np.concatenate([crossed[joining], guesses])
 
     def network(self) -> Network:
         """Its last layer alone, as repaired so far."""
@@ -94,12 +102,20 @@ class CachedLayer(LastLayer):
         return self._memory.keep(("basis", PLAIN), lambda: Basis.of(self._seen(self.train)))
 
     @property
-    def _cross_fits(self) -> bool:
-        """Only the trial's own head can be fitted again, and it stands for the arm only on undistorted images."""
-        untouched = torch.equal(self.head.weight, self.trained.head.weight) and not self.shifts
-        untouched &= torch.equal(self.head.bias, self.trained.head.bias)
-        enough_patients = self.train.count_patients() >= 2 * CROSS_FITS
-        return self.cached.trial.converges and untouched and list(self.views) == [PLAIN] and enough_patients
+    def _joining(self) -> np.ndarray:
+        """The training rows that join the validation rows. They speak only for the trial's own head, undistorted."""
+        trial, trained, nobody = self.cached.trial, self.trained.head, np.empty(0, int)
+        same_head = torch.equal(self.head.weight, trained.weight) and torch.equal(
+            self.head.bias, trained.bias
+        )
+        if self.shifts or not same_head or list(self.views) != [PLAIN]:
+            return nobody
+        if self.train.count_patients() < 2 * CROSS_FITS:
+            return nobody
+        if trial.converges:
+            return np.arange(len(self.train))
+        # A network that was trained to treat the groups alike does so on its training rows, whatever it does later.
+        return nobody if attributes_of(trial.methods) else rows_to_borrow(self.train, self.validation)
 
     @torch.no_grad()
     def _seen(self, rows: Rows, view: View = PLAIN) -> Tensor:

@@ -36,6 +36,7 @@ def tpr(labels, scores, thresholds):
 def test_it_learns_the_finding_and_not_only_the_cue(name, folder):
     arm = {
         "method": name,
+        "curve": {},
         "settings": {"clahe.grid": 2} if name == "clahe" else {},
     }  # 8 tiles of 4 px are noise
     (planned,) = local.train(folder, LONGER | {"methods": [arm], "data.phantom.strength": 0.3})[1]
@@ -44,9 +45,8 @@ def test_it_learns_the_finding_and_not_only_the_cue(name, folder):
 
 def test_recommended_removes_most_of_the_planted_gap(folder):
     phantom = {"train": 1000, "validation": 300, "test": 1000, "strength": 0.8}
-    models = local.train(folder, LONGER | {"methods": ["baseline", "recommended"], "data.phantom": phantom})[
-        1
-    ]
+    arms = ["baseline", {"method": "recommended", "curve": {}}]
+    models = local.train(folder, LONGER | {"methods": arms, "data.phantom": phantom})[1]
     before, after = (np.diff(by_sex(planned, tpr)).item() for planned in models)
     assert before > 0.3 and abs(after) < before / 3
 

@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.equalise_error_rates import WORLDS, simulate
 from fairscale_ray.auditing.thresholds import ThresholdRule
 from fairscale_ray.repairs import equalising
+from fairscale_ray.repairs.borrowing import on_validation_scale
 from fairscale_ray.repairs.equalising import Equaliser
 
 RULE = ThresholdRule(rule="tpr", value=0.7)
@@ -140,3 +141,19 @@ def test_the_audit_keeps_its_error_rates_after_it(folded):
     rates = simulate(WORLDS[2], folded, runs=40, reference_patients=20_000)
     assert all(rate <= 0.15 for name, rate in rates.items() if name.startswith("False"))
     assert rates["The TPR gap is reported as `fell`"] > 0.6
+
+
+def test_memorised_training_rows_on_validations_scale_give_the_planted_shift():
+    train, validation = People([0, 0.8], count=4000), People([0, 0.8], count=400, seed=1)
+    memorised = 3 * train.logits + 20 * train.labels
+    columns = (train.labels, memorised, validation.labels, validation.logits)
+    labels, logits = on_validation_scale(*(each[:, None] for each in columns))
+    train.labels, train.logits = labels[:, 0], logits[:, 0]
+    assert np.ptp(train.fit()[0].shifts) == pytest.approx(0.8, abs=0.12)
+
+
+def test_a_class_that_validation_lacks_is_not_borrowed():
+    labels, _ = on_validation_scale(
+        np.array([[0.0], [1], [np.nan]]), np.zeros((3, 1)), np.zeros((4, 1)), np.eye(4, 1)
+    )
+    np.testing.assert_array_equal(labels[:, 0], [0, np.nan, np.nan])
