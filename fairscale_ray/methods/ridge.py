@@ -36,14 +36,15 @@ class Basis:
         chunks = features.split(ROWS_AT_ONCE)
         centre = (sum(chunk.double().sum(0) for chunk in chunks) / len(features)).float()  # type: ignore[union-attr]
         spread = (sum((chunk.double() - centre).square().sum(0) for chunk in chunks) / len(features)) ** 0.5
-        varies = spread > 1e-6 * centre.abs()  # beyond what float32 resolves
+        varies = spread > 1e-6 * centre.abs() + 1e-20  # beyond what float32 resolves
         inverse = torch.where(varies, 1 / (spread + added_spread), 0).float()
         correlation = torch.zeros(width, width)
         for chunk in chunks:
             standard = (chunk - centre) * inverse
             correlation.addmm_(standard.T, standard, alpha=1 / len(features))
-        variances, directions = torch.linalg.eigh(correlation)
-        return cls(centre, directions * inverse[:, None], variances.clamp(min=0))
+        # In float32 the solver fails on the many equal eigenvalues of dead features.
+        variances, directions = torch.linalg.eigh(correlation.double())
+        return cls(centre, directions.float() * inverse[:, None], variances.float().clamp(min=0))
 
     def without(self, directions: Tensor) -> "Basis":
         """For heads whose weights are orthogonal to these columns."""

@@ -113,7 +113,7 @@ def test_each_fold_picks_on_its_own_validation_patients(tmp_path):
     results = finished_results(plan, models)
     for result in results:
         publish(result, Location.of(tmp_path))
-    record = record_study(plan, results, [], [], {}, None)
+    record = record_study(plan, results, [], [], [], {}, None)
     picks = record.selection.query("picked")[["fold", "name"]]
     assert picks.to_numpy().tolist() == [[0, "baseline"], [1, "reweigh"]]
     (audit,) = audit_study(record, read_predictions(record, Location.of(tmp_path))).audits

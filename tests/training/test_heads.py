@@ -70,6 +70,16 @@ def test_unknown_labels_constant_features_and_a_label_with_no_positives_do_no_ha
     assert np.isfinite(found).all() and found[:, 1].max() < -5
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_more_features_than_rows_most_of_them_dead_or_copies(seed):
+    train = examples(seed, patients=40, width=512)
+    train.features[0, :, 100:400], train.features[0, :, 400:500] = 0, train.features[0, :, :100]
+    train.features[0, :, 500:] *= 1e-42
+    found = logits(solver(train).fit([], train, train, 50).head, train)
+    fitted, standard = regression(train.features[0, :, :500].numpy(), train.rows.labels[:, 0], 50)
+    np.testing.assert_allclose(found[:, 0], fitted.decision_function(standard), atol=0.04)
+
+
 def test_a_softmax_head_is_scikit_learns():
     train = examples()
     classes = train.rows.labels.sum(1).astype(int)
