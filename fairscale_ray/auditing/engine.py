@@ -155,11 +155,8 @@ class _Tables:
     ) -> tuple[pd.DataFrame, list[pd.DataFrame], np.ndarray, Judge | None]:
         margin, useful = self.settings.margin, beats_chance(self.population, estimates)
         judge = None if margin is None else Judge(self.population, estimates, margin, useful)
-        metrics, gaps = (
-            rows.metric_rows(self.population, estimates),
-            rows.gap_rows(self.population, estimates, judge),
-        )
-        return metrics, gaps, useful, judge
+        metrics = rows.metric_rows(self.population, estimates)
+        return metrics, rows.gap_rows(self.population, estimates, judge), useful, judge
 
     def _add(self, method: str, seed: str | float, metrics: pd.DataFrame, gaps: list[pd.DataFrame]) -> None:
         self.metrics.append(metrics.assign(method=method, seed=seed))

@@ -134,9 +134,7 @@ def _fresh(folder: Folder, found: Recognised) -> tuple[str, list[str]]:
         *(f"  # {_EXPLAINED[key]}\n  {key}: {_inline(value)}" for key, value in data.items()),
     ]
     if encoder and found.images < SMALL_COHORT and not has_own_split(folder, found):
-        lines += [
-            "  # Each patient is tested once, in one of five folds. Without this the split is 70/10/20."
-        ]
+        lines += ["  # Each patient is tested once. Without folds the split is 70/10/20."]
         lines += ["  split: {folds: 5}"]
     else:
         lines += ["  # Patients are split 70/10/20, unless a table has a split column."]

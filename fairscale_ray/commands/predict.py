@@ -31,10 +31,10 @@ def predict(
 ) -> pd.DataFrame:
     """`path` and a score per label, one row per image, in order.
 
-    `images` is a folder, one file, or a table with `path`; for a model of `data.features`, such a file.
-    An unreadable image keeps its row, with empty
-    scores; the result's `attrs["unreadable"]` gives each such path and the cause. `decisions` adds a 0/1
-    column per label, by the model's thresholds. `cluster` uses the Ray cluster in RAY_ADDRESS.
+    `images` is a folder, one file, or a table with `path`; for a model of `data.features`, a file of features.
+    An unreadable image keeps its row, with empty scores; the result's `attrs["unreadable"]` gives each such path
+    and the cause. `decisions` adds a 0/1 column per label, by the model's thresholds. `cluster` uses the Ray
+    cluster in RAY_ADDRESS.
     """
     if out and not isinstance(images, pd.DataFrame) and Location.of(out) == Location.of(images):
         raise InputError("--out would overwrite the table of images. Choose another name.")

@@ -69,9 +69,8 @@ def _files(model: PlannedModel) -> Iterator[Location]:
         yield from (Location(shard).parent for shard in images.shards.files[:1])
     if model.trial.initial_weights:
         yield model.trial.initial_weights.file
-    if (
-        encoder := model.trial.encoder
-    ):  # what an encoder made is dear and small, so it stays for later studies
+    # What an encoder made is dear and small, so it is not listed, and stays for later studies.
+    if encoder := model.trial.encoder:
         yield encoder.weights or encoder.root
 
 
