@@ -22,7 +22,7 @@ from fairscale_ray.training.embedding import evaluation_needs, for_encoder, trai
 from fairscale_ray.training.heads import acts_by_steps
 from fairscale_ray.training.trial import Evaluation, Trial
 
-# Measured on two cores. They matter only in a short run.
+# Rough allowances for two cores. They matter only in a short run.
 SECONDS_FOR_RAY, SECONDS_FOR_REPORT, SECONDS_PER_MODEL = 20.0, 10.0, 0.25
 SECONDS_PER_HEAD, SECONDS_PER_HEAD_FEATURE, SECONDS_FOR_STEPS = 0.1, 7e-8, 1.0
 HEADS_PER_REPAIR = 2
