@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from fairscale_ray.commands.init import init
     from fairscale_ray.commands.inspect import inspect
     from fairscale_ray.commands.load import load
+    from fairscale_ray.commands.plan import plan
     from fairscale_ray.commands.predict import predict
+    from fairscale_ray.commands.repair import repair
     from fairscale_ray.commands.run import run
     from fairscale_ray.commands.ui import ui
     from fairscale_ray.models.wrapping import wrap
@@ -33,7 +35,9 @@ __all__ = [
     "init",
     "inspect",
     "load",
+    "plan",
     "predict",
+    "repair",
     "run",
     "ui",
     "wrap",

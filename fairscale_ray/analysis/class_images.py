@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fairscale_ray.cohort.draws import lottery
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.common.groups import group_order
+from fairscale_ray.common.lottery import lottery
 from fairscale_ray.common.small_cells import FEWEST_PATIENTS, enough
 from fairscale_ray.imaging.files import UnreadableImage
 from fairscale_ray.imaging.load import as_picture, load_preprocessed

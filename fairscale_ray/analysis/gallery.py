@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fairscale_ray.cohort.draws import lottery
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.cohort.phantom import draw_brain, draw_chest
+from fairscale_ray.common.lottery import lottery
 from fairscale_ray.imaging.files import UnreadableImage
 from fairscale_ray.imaging.load import as_picture, load_preprocessed, preprocess
 from fairscale_ray.imaging.settings import Preprocessing

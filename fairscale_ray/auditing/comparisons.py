@@ -3,7 +3,7 @@
 import numpy as np
 
 from fairscale_ray.auditing.estimates import Estimates, quantile
-from fairscale_ray.auditing.gaps import Columns, largest, pair_tail, spread
+from fairscale_ray.auditing.gaps import Columns, in_gap, largest, pair_tail, width
 from fairscale_ray.auditing.measure import UNMATCHED
 from fairscale_ray.auditing.metrics import ALPHA, MATCHED
 
@@ -12,13 +12,13 @@ _ROUNDING = 1e-9
 _MOST_CANDIDATES = 20
 
 
-def group_changes(before: Estimates, after: Estimates) -> Columns:
+def group_changes(before: Estimates, after: Estimates, alpha: float = ALPHA) -> Columns:
     """[label, metric, group]. `effect` is `better` or `worse` where the change is shown to be so."""
     eligible = before.eligible & after.eligible
-    change, reach = after.value - before.value, np.where(eligible, _reach(before, after, -1), np.nan)
+    change, reach = after.value - before.value, np.where(eligible, _reach(before, after, -1, alpha), np.nan)
     moved = _direction(change - reach, change + reach)
     # |after| − |before| has the sign of (after − before)(after + before).
-    total, total_reach = after.value + before.value, _reach(before, after, 1)
+    total, total_reach = after.value + before.value, _reach(before, after, 1, alpha)
     from_zero = moved * _direction(total - total_reach, total + total_reach)
     gain = np.where(before.trait("lowest") < 0, -from_zero, moved * before.trait("better"))
     return {
@@ -39,15 +39,16 @@ def gap_changes(before: Estimates, after: Estimates, alpha: np.ndarray) -> Colum
 
     Resampling the difference of two gaps would favour the less noisy method, as noise inflates max − min.
     """
-    eligible = before.eligible & after.eligible
-    eligible &= eligible.sum(-1, keepdims=True) > 1
-    tail = pair_tail(eligible, alpha[..., None])[..., 0]
+    eligible = in_gap(before.eligible & after.eligible, before.reference)
+    tail = np.asarray(before.spent(pair_tail(eligible, alpha[..., None], before.reference)))[..., 0]
     low, high = np.full((2, *tail.shape), np.nan)
     for cell in zip(*np.nonzero(eligible.any(-1)), strict=True):
         old, new = (_Pairs(side, cell, eligible[cell]) for side in (before, after))
         low[cell], high[cell] = -_upper_bound(new, old, tail[cell]), _upper_bound(old, new, tail[cell])
     unmatched = ((before.note == UNMATCHED) | (after.note == UNMATCHED)).any(-1)
-    old_gap, new_gap = (spread(np.where(eligible, side.value, np.nan)) for side in (before, after))
+    old_gap, new_gap = (
+        width(np.where(eligible, side.value, np.nan), side.reference) for side in (before, after)
+    )
     return {
         "change": new_gap - old_gap,
         "low": low,
@@ -67,7 +68,7 @@ class _Pairs:
 
     def __init__(self, side: Estimates, cell: tuple[int, ...], eligible: np.ndarray) -> None:
         unit = np.eye(eligible.sum())
-        self.contrasts = (unit[:, None] - unit[None])[unit == 0]
+        self.contrasts = (unit[:, None] - unit[None])[side.pairs[np.ix_(eligible, eligible)]]
         self.noise = side.noise[cell][eligible].astype(np.float64)
         self.difference = self.contrasts @ side.value[cell][eligible]
         covariance = self.noise @ self.noise.T / self.noise.shape[1]
@@ -94,7 +95,7 @@ def _upper_bound(old: _Pairs, new: _Pairs, tail: float) -> float:
     return (new.difference - old.difference[tried, None] + reach).max(1).min()
 
 
-def _reach(before: Estimates, after: Estimates, sign: int) -> np.ndarray:
+def _reach(before: Estimates, after: Estimates, sign: int, alpha: float) -> np.ndarray:
     """Half the width of Welch's interval for after + sign × before.
 
     In a small group few patients change sides, and by chance all may go one way. So one imagined patient
@@ -111,7 +112,7 @@ def _reach(before: Estimates, after: Estimates, sign: int) -> np.ndarray:
     )
     variance = sum(part for part, _ in parts)
     inverse_freedom = sum(part**2 / degrees for part, degrees in parts) / variance**2
-    return quantile(ALPHA / 2, inverse_freedom) * np.sqrt(variance)
+    return quantile(before.spent(alpha / 2), inverse_freedom) * np.sqrt(variance)
 
 
 def _direction(low: np.ndarray, high: np.ndarray) -> np.ndarray:

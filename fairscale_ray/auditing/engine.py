@@ -8,6 +8,7 @@ import pandas as pd
 
 from fairscale_ray.auditing import rows
 from fairscale_ray.auditing.bootstrap import Resamples
+from fairscale_ray.auditing.criteria import Criteria
 from fairscale_ray.auditing.estimates import Estimates, over_seeds
 from fairscale_ray.auditing.measure import Scored, measure, tpr_to_match
 from fairscale_ray.auditing.metrics import (
@@ -38,10 +39,12 @@ def audit_scores(
     models: Sequence[Scored],
     settings: AuditSettings,
     split: str = "test",
+    criteria: Criteria | None = None,
 ) -> Audit:
     """`cohort` has `patient`, labels as 0, 1 or NaN, attributes as group names, and any `adjust_for`."""
     settings = complete_settings(settings, labels, attributes, [model.method for model in models])
-    population = Population.of(cohort, labels, attributes, settings.adjust_for)
+    criteria = criteria or Criteria()
+    population = Population.of(cohort, labels, attributes, settings.adjust_for, criteria.references)
     by_method: dict[str, list[Scored]] = {str(settings.reference): []}
     for model in models:
         if model.scores.shape != population.truth.shape:
@@ -56,8 +59,10 @@ def audit_scores(
         settings = settings.model_copy(update={"verdict_metrics": tuple(judged)})
     else:
         left_out.update(NO_RESULT)
-    resamples = Resamples.draw(population.patient.max() + 1, settings.resamples, settings.seed)
-    tables = _Tables(population, settings, resamples, [name for name in METRICS if name not in left_out])
+    resamples = Resamples.draw(population.patients, settings.resamples, settings.seed)
+    tables = _Tables(
+        population, settings, criteria, resamples, [name for name in METRICS if name not in left_out]
+    )
 
     reference, *others = by_method.values()
     match_tpr = tpr_to_match(population, resamples, reference) if others else None
@@ -69,17 +74,29 @@ def audit_scores(
             "reference": settings.reference,
             "seeds": min(len(runs), len(reference)),
         }
-        compared = rows.comparison_rows(population, before, after, settings.primary, len(others))
+        compared = rows.comparison_rows(
+            population, before, after, settings.primary, len(others), criteria.every_label
+        )
         tables.comparisons += [frame.assign(**shared) for frame in compared]
+        if criteria.losses:
+            losses = rows.loss_rows(
+                population, before, after, criteria.losses, settings.verdict_metrics, len(others)
+            )
+            tables.losses.append(losses.assign(**shared))
     return Audit(
         metrics=_table(tables.metrics, rows.METRIC_COLUMNS, split),
         gaps=_table(tables.gaps, rows.GAP_COLUMNS, split),
         comparisons=_table(tables.comparisons, rows.COMPARISON_COLUMNS, split),
+        floors=_table(tables.floors, rows.FLOOR_COLUMNS, split),
+        non_inferiority=_table(tables.losses, rows.LOSS_COLUMNS, split),
+        differences=_table(tables.differences, rows.DIFFERENCE_COLUMNS, split),
         counts=population.counts(),
         verdicts=tables.verdicts,
         at_chance=tables.at_chance,
+        precision=tables.precision,
         split=split,
         settings=settings,
+        criteria=criteria,
         population=population,
         models=[model for runs in by_method.values() for model in runs],
     )
@@ -119,21 +136,28 @@ class _Tables:
 
     population: Population
     settings: AuditSettings
+    criteria: Criteria
     resamples: Resamples
     measured: list[str]
     metrics: list[pd.DataFrame] = field(default_factory=list)
     gaps: list[pd.DataFrame] = field(default_factory=list)
     comparisons: list[pd.DataFrame] = field(default_factory=list)
+    floors: list[pd.DataFrame] = field(default_factory=list)
+    losses: list[pd.DataFrame] = field(default_factory=list)
+    differences: list[pd.DataFrame] = field(default_factory=list)
+    precision: dict[str, Estimates] = field(default_factory=dict)
     verdicts: dict[str, str] = field(default_factory=dict)
     at_chance: dict[str, list[str]] = field(default_factory=dict)
 
     def add_method(self, runs: list[Scored], match_tpr: np.ndarray | None) -> Estimates:
+        watched = self.population.patients * self.criteria.watched
+
         def each_seed() -> Iterator[Estimates]:
             last = None
             for model in runs:
                 if last is None or not model.answers_like(last):  # seeds may share one model
                     estimates = measure(self.population, self.resamples, model, self.measured, match_tpr)
-                    estimates = replace(estimates, evened=model.evened_across_folds)
+                    estimates = replace(estimates, evened=model.evened_across_folds, watched=watched)
                     frames = None if model.seed is None else self._rows(estimates)[:2]
                 if frames:
                     self._add(model.method, str(model.seed), *frames)
@@ -148,13 +172,25 @@ class _Tables:
         ]
         if judge:
             self.verdicts[method] = judge.overall(self.settings.verdict_metrics)
+        self.precision[method] = mean.without_resamples()
+        if self.criteria.floors:
+            self.floors.append(
+                rows.floor_rows(self.population, mean, self.criteria.floors).assign(method=method)
+            )
+        self.differences += [
+            each.assign(method=method) for each in rows.difference_rows(self.population, mean)
+        ]
         return mean
 
     def _rows(
         self, estimates: Estimates
     ) -> tuple[pd.DataFrame, list[pd.DataFrame], np.ndarray, Judge | None]:
         margin, useful = self.settings.margin, beats_chance(self.population, estimates)
-        judge = None if margin is None else Judge(self.population, estimates, margin, useful)
+        judge = (
+            None
+            if margin is None
+            else Judge(self.population, estimates, margin, self.criteria.margins, useful)
+        )
         metrics = rows.metric_rows(self.population, estimates)
         return metrics, rows.gap_rows(self.population, estimates, judge), useful, judge
 

@@ -1,7 +1,7 @@
 """Estimates with their uncertainty, their averages over labels and seeds, and their intervals."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from statistics import NormalDist
 from typing import Any
@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from fairscale_ray.auditing.metrics import METRICS, TOO_FEW
+from fairscale_ray.auditing.sequential import tail_at_one_look
 from fairscale_ray.common.small_cells import enough
+
+_ARRAYS = ("by_seed", "noise", "patients", "size", "slack", "note")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class Estimates:
     note: np.ndarray
     evened: bool = field(default=False, kw_only=True)
     """See `Scored.evened_across_folds`."""
+    reference: int | None = field(default=None, kw_only=True)
+    """The group that gaps are measured from. Without one, every pair of groups counts."""
+    watched: int = field(default=0, kw_only=True)
+    """The patients so far, if the audit is repeated as more arrive."""
 
     @cached_property
     def value(self) -> np.ndarray:
@@ -65,8 +72,23 @@ class Estimates:
         """The same means, as if only patients varied."""
         return replace(self, by_seed=self.value[..., None])
 
-    def groups(self, which: slice) -> "Estimates":
-        return replace(self, **{name: array[:, :, which] for name, array in self._arrays().items()})
+    @property
+    def pairs(self) -> np.ndarray:
+        """[group, other group]: whether their difference counts towards the gap."""
+        same = np.eye(self.by_seed.shape[2], dtype=bool)
+        return ~same if self.reference is None else same[self.reference] != same[self.reference, :, None]
+
+    def spent(self, tail: float | np.ndarray) -> float | np.ndarray:
+        """This look's share of an error rate."""
+        return tail_at_one_look(tail, self.watched) if self.watched else tail
+
+    def without_resamples(self) -> "Estimates":
+        """The same variances, in a thousandth of the memory, but no longer paired with anything."""
+        return replace(self, noise=np.sqrt(self.patient_variance)[..., None])
+
+    def groups(self, which: slice, reference: int | None = None) -> "Estimates":
+        arrays = {name: array[:, :, which] for name, array in self._arrays().items()}
+        return replace(self, reference=reference, **arrays)
 
     def only(self, metrics: list[str]) -> "Estimates":
         which = [self.metrics.index(metric) for metric in metrics]
@@ -75,7 +97,7 @@ class Estimates:
         )
 
     def _arrays(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)[1:-1]}
+        return {name: getattr(self, name) for name in _ARRAYS}
 
     def bounds(
         self, tail: float | np.ndarray, growth: float | np.ndarray = 1.0
@@ -84,11 +106,11 @@ class Estimates:
         size = self.size * growth
         between_seeds = np.square(self.seed_noise).sum(-1)
         variance = self.patient_variance / growth + between_seeds
-        z = quantile_over_seeds(tail, between_seeds / variance, self.seeds)
+        z = quantile_over_seeds(self.spent(tail), between_seeds / variance, self.seeds)
         slack = self.slack / np.sqrt(growth)[..., None]
         kind, lowest = self.trait("interval"), self.trait("lowest")
 
-        wilson = _wilson_bounds(self.value, variance, size, z)
+        wilson = wilson_bounds(self.value, variance, size, z)
         normal = _normal_bounds(self.value, variance, size, z, slack)
         logarithmic = _logarithmic_bounds(self.value, variance, size, z)
         low, high = np.select(
@@ -117,7 +139,7 @@ def _logarithmic_bounds(
     return np.stack([value / factor, value * factor])
 
 
-def _wilson_bounds(rate: np.ndarray, variance: np.ndarray, size: np.ndarray, z: np.ndarray) -> np.ndarray:
+def wilson_bounds(rate: np.ndarray, variance: np.ndarray, size: np.ndarray, z: np.ndarray) -> np.ndarray:
     effective_size = (rate * (1 - rate) + 2 / size) / (variance + 2 / size**2)
     shrink = z**2 / effective_size
     centre = rate + shrink / 2
@@ -188,6 +210,7 @@ def over_seeds(runs: Iterable[Estimates]) -> Estimates:
             mean.slack + (run.slack - mean.slack) * share,
             np.where(np.isnan(run.value) | (mean.note == ""), run.note, mean.note),
             evened=mean.evened,
+            watched=mean.watched,
         )
     return mean
 

@@ -57,6 +57,12 @@ class Match:
         totals = _totals(cell, 2 * groups, patient[rows], resamples, self.level[rows], self.cuts)
         return totals.reshape(2, groups, -1)
 
+    def fpr(self, patient: np.ndarray, resamples: Resamples) -> np.ndarray:
+        """[1 + resample], over all rows."""
+        rows = self.labelled & ~self.positive
+        whole = (np.zeros(rows.sum(), np.intp), 1, patient[rows], resamples)
+        return (_totals(*whole, self.level[rows], self.cuts) / _totals(*whole))[0]
+
 
 def _totals(
     cell: np.ndarray,

@@ -43,6 +43,13 @@ class Scored:
         pairs = ((self.scores, other.scores), (self.thresholds, other.thresholds))
         return all(np.array_equal(ours, theirs, equal_nan=True) for ours, theirs in pairs)
 
+    def errors(self, label: int, truth: np.ndarray) -> np.ndarray | None:
+        """The rows that are called wrongly or not at all. None without a threshold."""
+        score, threshold = self.column(label)
+        if np.isnan(threshold).any():
+            return None
+        return ~np.where(truth == 1, score >= threshold, score < threshold)
+
     def column(self, label: int) -> tuple[np.ndarray, np.ndarray]:
         thresholds = np.broadcast_to(np.asarray(self.thresholds, np.float64), self.scores.shape)
         return self.scores[:, label].astype(np.float64), thresholds[:, label]

@@ -1,6 +1,6 @@
 """The audited rows as arrays: who each belongs to, their labels and their groups."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,8 @@ import pandas as pd
 from fairscale_ray.auditing.case_mix import CaseMix, case_mix_values
 from fairscale_ray.auditing.metrics import ALL, GAP, MACRO, MISSING
 from fairscale_ray.common.counts import Membership
-from fairscale_ray.common.errors import InputError
-from fairscale_ray.common.groups import attribute_name, group_codes, source_columns
+from fairscale_ray.common.errors import InputError, suggest
+from fairscale_ray.common.groups import attribute_name, group_codes, group_named, source_columns
 from fairscale_ray.common.small_cells import enough
 
 RECORDED, NOT_RECORDED = "recorded", "not recorded"
@@ -31,6 +31,8 @@ class Grouping:
     case_mix: CaseMix | None = None
     derived: bool = False
     """It sets the patients who lack another attribute against the rest."""
+    reference: int | None = None
+    """The group that its gaps are measured from."""
 
     @property
     def is_compared(self) -> np.ndarray:
@@ -63,6 +65,7 @@ class Population:
         labels: Sequence[str],
         attributes: Sequence[str],
         adjust_for: Sequence[str] = (),
+        references: Mapping[str, str] | None = None,
     ) -> "Population":
         if cohort.empty:
             raise InputError("There are no rows to audit.")
@@ -83,18 +86,17 @@ class Population:
         add(ALL, [ALL], np.zeros(len(cohort), np.uint8))
         adjusters = {spec: case_mix_values(cohort, spec) for spec in adjust_for}
         lacking: dict[str, np.ndarray] = {}
-        for attribute in map(attribute_name, attributes):
+        for attribute, sources in zip(
+            map(attribute_name, attributes), map(source_columns, attributes), strict=True
+        ):
             names, group = group_codes(cohort[attribute])
             for reserved in {GAP, MISSING} & set(names):
                 raise InputError(f"No group may be called {reserved!r}. Rename it in {attribute!r}.")
+            reference = _reference(attribute, names, (references or {}).get(attribute))
             if (missing := group == len(names)).any():
                 names.append(MISSING)
-            others = [
-                values
-                for spec, values in adjusters.items()
-                if attribute_name(spec) not in source_columns(attribute)
-            ]
-            add(attribute, names, group, case_mix=CaseMix.of(others) if others else None)
+            others = [values for spec, values in adjusters.items() if attribute_name(spec) not in sources]
+            add(attribute, names, group, case_mix=CaseMix.of(others) if others else None, reference=reference)
             # An intersection often lacks just what one of its parts lacks.
             is_new = not any(np.array_equal(missing, seen) for seen in lacking.values())
             if is_new and enough(len(np.unique(patient[missing]))) and not missing.all():
@@ -112,6 +114,10 @@ class Population:
     def attributes(self) -> list[str]:
         """Those that the user named."""
         return [grouping.attribute for grouping in self.groupings[1:] if not grouping.derived]
+
+    @property
+    def patients(self) -> int:
+        return int(self.patient.max()) + 1
 
     @property
     def labels_and_macro(self) -> list[str]:
@@ -146,3 +152,11 @@ class Population:
                 }
                 parts.append(pd.DataFrame(columns))
         return pd.concat(parts, ignore_index=True)
+
+
+def _reference(attribute: str, names: list[str], wanted: str | None) -> int | None:
+    if wanted is None:
+        return None
+    if (name := group_named(wanted, names)) is None:
+        raise InputError(f"The reference {wanted!r} is not a group by {attribute}. {suggest(wanted, names)}")
+    return names.index(name)

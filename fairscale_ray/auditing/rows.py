@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fairscale_ray.auditing.checks import floor_checks, loss_checks
 from fairscale_ray.auditing.comparisons import FELL, gap_changes, group_changes
+from fairscale_ray.auditing.criteria import Limits
 from fairscale_ray.auditing.estimates import Estimates
-from fairscale_ray.auditing.gaps import describe_gaps, named_measures
+from fairscale_ray.auditing.gaps import describe_gaps, from_reference, named_measures
 from fairscale_ray.auditing.metrics import ADJUSTED, ALL, ALPHA, GAP, MATCHED, METRICS, is_no_finding
 from fairscale_ray.auditing.population import Grouping, Population
 from fairscale_ray.auditing.settings import Primary
@@ -21,13 +23,20 @@ METRIC_COLUMNS = [
 GAP_COLUMNS = [
     "method", "seed", "split", "label", "attribute", "metric", "gap", "low", "high", "noise_floor",
     "verdict", "median_distance", "mean_pairwise", "worst_group", "worst", "best_group", "best",
-    "more_positive_patients", "note",
+    "more_positive_patients", "note", "margin",
 ]  # fmt: skip
 COMPARISON_COLUMNS = [
     "method", "reference", "split", "label", "attribute", "group", "metric", "change", "low", "high",
     "finding", "primary", "before", "after", "effect", "levelling_down", "seeds", "patients_used",
     "note",
 ]  # fmt: skip
+_CELL = ["label", "attribute", "group", "metric"]
+FLOOR_COLUMNS = ["method", *_CELL, "estimate", "low", "high", "limit", "verdict", "patients_used", "note"]
+LOSS_COLUMNS = [
+    "method", "reference", *_CELL, "before", "after", "change", "low", "high", "limit", "verdict",
+    "patients_used", "note",
+]  # fmt: skip
+DIFFERENCE_COLUMNS = ["method", *_CELL, "reference", "difference", "low", "high"]
 
 
 def compared(population: Population) -> list[Grouping]:
@@ -63,10 +72,14 @@ def gap_rows(population: Population, each: Estimates, judge: Judge | None) -> li
     )
     frames = []
     for grouping in compared(population):
-        part = each.groups(grouping.compared)
+        part = each.groups(grouping.compared, grouping.reference)
         gaps = describe_gaps(part, grouping.names[: part.value.shape[-1]])
         shape = gaps["gap"].shape
-        unjudged = {"verdict": np.full(shape, None), "growth": np.full(shape, np.nan)}
+        unjudged = {
+            "verdict": np.full(shape, None),
+            "growth": np.full(shape, np.nan),
+            "margin": np.full(shape, np.nan),
+        }
         gaps |= judge.columns(grouping) if judge else unjudged
         named = named_measures(part, gaps)
         if judge:
@@ -86,22 +99,67 @@ def gap_rows(population: Population, each: Estimates, judge: Judge | None) -> li
     return frames
 
 
+def difference_rows(population: Population, each: Estimates) -> list[pd.DataFrame]:
+    frames = []
+    for grouping in population.groupings:
+        if grouping.reference is not None:
+            part = each.groups(grouping.compared, grouping.reference).only(
+                ["auroc", "tpr", "fpr", "selection_rate"]
+            )
+            frame = _frame(
+                population, part.metrics, population.groups[grouping.compared], from_reference(part)
+            )
+            frames.append(
+                frame.dropna(subset="difference").assign(reference=grouping.names[grouping.reference])
+            )
+    return frames
+
+
+def floor_rows(population: Population, each: Estimates, floors: Limits) -> pd.DataFrame:
+    columns = floor_checks(population, each.only(floors.metrics), floors)
+    return _frame(population, floors.metrics, population.groups, columns).dropna(subset="limit")
+
+
+def loss_rows(
+    population: Population,
+    before: Estimates,
+    after: Estimates,
+    losses: Limits,
+    judged: Sequence[str],
+    models: int,
+) -> pd.DataFrame:
+    metrics = list(dict.fromkeys([*judged, "tpr"]))  # the intervals of all changes need the TPR's size
+    columns = loss_checks(population, before.only(metrics), after.only(metrics), losses, list(judged), models)
+    frame = _frame(population, metrics, population.groups, columns)
+    return frame.dropna(subset="limit").astype({"patients_used": int})
+
+
 def comparison_rows(
-    population: Population, before: Estimates, after: Estimates, primary: Primary, claims: int
+    population: Population,
+    before: Estimates,
+    after: Estimates,
+    primary: Primary,
+    claims: int,
+    every_label: bool,
 ) -> list[pd.DataFrame]:
-    """`claims` is the number of methods that share the primary claim's error rate."""
+    """`claims` is the number of methods that share the primary claim's error rate.
+
+    With `every_label`, that claim is made of each label, and every claim's error rate is shared among the labels.
+    """
+    level = ALPHA / len(population.labels) if every_label else ALPHA
     metrics = [name for name in before.metrics if METRICS[name].compared]
     before, after = before.only(metrics), after.only(metrics)
-    by_group = group_changes(before, after)
+    by_group = group_changes(before, after, level)
     frames = [
         _frame(population, metrics, population.groups, by_group | {"primary": False, "levelling_down": False})
     ]
-    labels = np.array(population.labels_and_macro)
+    claimed = np.isin(population.labels_and_macro, population.labels if every_label else [str(primary.label)])
     for grouping in compared(population):
-        is_primary = np.outer(labels == primary.label, np.array(metrics) == primary.metric)
+        is_primary = np.outer(claimed, np.array(metrics) == primary.metric)
         is_primary &= grouping.attribute == primary.attribute
-        alpha = np.where(is_primary, ALPHA / claims, ALPHA)
-        gaps = gap_changes(before.groups(grouping.compared), after.groups(grouping.compared), alpha)
+        alpha = np.where(is_primary, level / claims, level)
+        old, new = (side.groups(grouping.compared, grouping.reference) for side in (before, after))
+        gaps = gap_changes(old, new, alpha)
         harmed = (by_group["effect"][..., grouping.compared] == "worse").any(-1)
         # With overall TPR held fixed, one group's gain is another's loss.
         harmed &= ~np.isin(metrics, MATCHED)

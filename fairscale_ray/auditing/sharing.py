@@ -25,6 +25,9 @@ class Shared:
     metrics: pd.DataFrame
     gaps: pd.DataFrame
     comparisons: pd.DataFrame
+    floors: pd.DataFrame
+    non_inferiority: pd.DataFrame
+    differences: pd.DataFrame
 
 
 def shared_metrics(
@@ -41,12 +44,11 @@ def shared_metrics(
     )
 
 
-def shared_gaps(
-    gaps: pd.DataFrame, steps: pd.Series, metrics: pd.DataFrame, margin: float | None
-) -> pd.DataFrame:
+def shared_gaps(gaps: pd.DataFrame, steps: pd.Series, metrics: pd.DataFrame) -> pd.DataFrame:
     """Also gains `beyond_noise`, which outlives the rounding of the lower bound."""
     step = _gap_steps(gaps, steps, metrics)
     table = _coarsened(gaps.assign(beyond_noise=gaps["low"] > 0), step, ["gap", "worst", "best"])
+    margin = table["margin"]
     table["high"] = table["high"].mask((table["verdict"] == PASS) & (table["high"] > margin), margin)
     table["low"] = table["low"].mask((table["verdict"] == FAIL) & (table["low"] < margin), margin)
     # From the rounded groups, or two roundings of one value would narrow it down.
@@ -68,6 +70,20 @@ def shared_comparisons(
     table = pd.concat([_by_group(comparisons[~is_gap], steps, values), gaps]).sort_index()
     table["change"] = table["change"].mask(table["step"] > 0, (table["after"] - table["before"]).round(2))
     return table.assign(patients_used=rule.value(table["patients_used"], table["patients_used"]))
+
+
+def shared_floors(floors: pd.DataFrame, steps: pd.Series) -> pd.DataFrame:
+    if floors.empty:
+        return floors.assign(step=0.0)
+    return _by_group(floors, steps, ["estimate"]).drop(columns="patients_used")
+
+
+def shared_differences(differences: pd.DataFrame, steps: pd.Series, metrics: pd.DataFrame) -> pd.DataFrame:
+    """A difference from a rounded value would give that value back."""
+    if differences.empty:
+        return differences.assign(step=0.0)
+    step = _gap_steps(differences, steps, metrics)
+    return _coarsened(differences, np.where(step > 0, np.inf, 0), ["difference"])
 
 
 def _by_group(table: pd.DataFrame, steps: pd.Series, values: list[str]) -> pd.DataFrame:

@@ -24,6 +24,9 @@ class ThresholdRule(Settings):
             raise ValueError(f"the target {self.rule} must be between 0 and 1, not {self.value:g}")
         return self
 
+    def __str__(self) -> str:
+        return self.rule if self.value is None else f"{self.rule} {self.value:g}"
+
 
 def fit_threshold(labels: np.ndarray, scores: np.ndarray, rule: ThresholdRule) -> float:
     """The threshold under `rule`, the highest among equals. Ignores NaN; is NaN if only one class is left."""

@@ -1,10 +1,11 @@
 """Whether a gap, and a model, is within the margin. Arrays are [label, metric]."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from fairscale_ray.auditing.criteria import Limits
 from fairscale_ray.auditing.estimates import Estimates, quantile_over_seeds
 from fairscale_ray.auditing.gaps import Columns, gap_high, gap_low
 from fairscale_ray.auditing.metrics import ALPHA, is_no_finding
@@ -13,6 +14,16 @@ from fairscale_ray.auditing.population import Grouping, Population
 PASS, FAIL, INCONCLUSIVE = "pass", "fail", "inconclusive"
 MOST_UNCOVERED = 0.01  # of the patients, in groups that are too small to judge
 MOST_GROWTH = 1000.0
+
+
+def worst(verdicts: Iterable[str | None]) -> str | None:
+    found = set(verdicts)
+    return next((verdict for verdict in (FAIL, INCONCLUSIVE, PASS) if verdict in found), None)
+
+
+def nearly_covers(population: Population, grouping: Grouping, too_few: np.ndarray) -> np.ndarray:
+    """Whether the groups that are too small to judge, marked on the last axis, hold few enough of the patients."""
+    return too_few @ (grouping.membership.count().patients / population.patients) < MOST_UNCOVERED
 
 
 def beats_chance(population: Population, estimates: Estimates) -> np.ndarray:
@@ -43,7 +54,8 @@ def _lower_bound(terms: dict[int, Estimates], label: int, groups: np.ndarray) ->
 
     between_seeds = np.square(mean("seed_noise")).sum()
     variance = np.square(mean("noise")).mean() + 2 / size.sum() ** 2 + between_seeds
-    reach = quantile_over_seeds(ALPHA / 2, between_seeds / variance, terms[1].seeds) * np.sqrt(variance)
+    tail = terms[1].spent(ALPHA / 2)
+    reach = quantile_over_seeds(tail, between_seeds / variance, terms[1].seeds) * np.sqrt(variance)
     return float(mean("value") - reach)
 
 
@@ -54,6 +66,8 @@ class Judge:
     population: Population
     estimates: Estimates
     margin: float
+    margins: Limits
+    """Those that differ from `margin`."""
     beats_chance: np.ndarray
     """Per label. A model that treats everyone equally badly does not pass."""
 
@@ -61,6 +75,9 @@ class Judge:
     def useful(self) -> np.ndarray:
         """`beats_chance` for each label, and then for their average."""
         return np.append(self.beats_chance, self.beats_chance.all())[: len(self.estimates.value)]
+
+    def _margins(self, metrics: Sequence[str]) -> np.ndarray:
+        return self.margins.table(self.population.labels_and_macro, metrics, self.margin)
 
     def gaps(self, grouping: Grouping, metrics: Sequence[str], alpha: float = ALPHA) -> np.ndarray:
         """Each gap's own verdict. None where another gap speaks for it."""
@@ -71,14 +88,14 @@ class Judge:
     ) -> Callable[[float | np.ndarray], np.ndarray]:
         """The verdicts, as a function of how many times larger than this one the cohort is."""
         every = self.estimates.groups(grouping.span).only(list(metrics))
-        compared = every.groups(slice(grouping.is_compared.sum()))
-        shares = grouping.membership.count().patients / (self.population.patient.max() + 1)
+        compared = every.groups(slice(grouping.is_compared.sum()), grouping.reference)
+        margin = self._margins(metrics)
 
         def verdicts(growth: float | np.ndarray) -> np.ndarray:
             too_few = ~every.eligible_at(growth)
-            passes = (gap_high(compared, growth) < self.margin) & (too_few @ shares < MOST_UNCOVERED)
+            passes = (gap_high(compared, growth) < margin) & nearly_covers(self.population, grouping, too_few)
             passes &= self.useful[:, None]
-            fails = gap_low(compared, alpha, growth) > self.margin
+            fails = gap_low(compared, alpha, growth) > margin
             found = np.select([fails, passes], [FAIL, PASS], INCONCLUSIVE).astype(object)
             if grouping.derived:  # too few unrecorded patients count as uncovered in the attribute's own gap
                 found[too_few.any(-1)] = None
@@ -98,15 +115,21 @@ class Judge:
             too_little = np.where(settled, too_little, growth)
             sufficient = np.where(settled, growth, sufficient)
         can_settle = (verdicts == INCONCLUSIVE) & (sufficient[..., 0] < MOST_GROWTH)
-        return {"verdict": verdicts, "growth": np.where(can_settle, sufficient[..., 0], np.nan)}
+        growth = np.where(can_settle, sufficient[..., 0], np.nan)
+        return {"verdict": verdicts, "growth": growth, "margin": self._margins(self.estimates.metrics)}
 
     def equalised_odds(self, gaps: Columns, low: np.ndarray) -> Columns:
         """From the `columns` of the TPR and FPR gaps, and the lower bound on the larger of the two."""
         rates = [self.estimates.metrics.index(name) for name in ("tpr", "fpr")]
         each, growth = gaps["verdict"][:, rates], gaps["growth"][:, rates]
-        verdicts = np.select([low > self.margin, (each == PASS).all(1)], [FAIL, PASS], INCONCLUSIVE)
+        margin = gaps["margin"][:, rates].max(1)
+        verdicts = np.select([low > margin, (each == PASS).all(1)], [FAIL, PASS], INCONCLUSIVE)
         growth = np.where(each == PASS, 1, growth).max(1)
-        return {"verdict": verdicts, "growth": np.where(verdicts == INCONCLUSIVE, growth, np.nan)}
+        return {
+            "verdict": verdicts,
+            "growth": np.where(verdicts == INCONCLUSIVE, growth, np.nan),
+            "margin": margin,
+        }
 
     def overall(self, metrics: Sequence[str]) -> str:
         """One check can fail a model, so failing is corrected for their number. Passing needs them all."""
@@ -115,10 +138,5 @@ class Judge:
             [[name != "underdiagnosis" or is_no_finding(label) for name in metrics] for label in labels]
         )
         alpha = ALPHA / (applies.sum() * len(groupings))
-        found = {
-            verdict
-            for by in groupings
-            for verdict in self.gaps(by, metrics, alpha)[: len(labels)][applies]
-            if verdict
-        }
-        return next(verdict for verdict in (FAIL, INCONCLUSIVE, PASS) if verdict in found)
+        each = (self.gaps(by, metrics, alpha)[: len(labels)][applies] for by in groupings)
+        return str(worst(np.concatenate(list(each))))

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from fairscale_ray.cli import models, studies
-from fairscale_ray.cli.audit import audit
+from fairscale_ray.cli.audit import audit, plan, repair
 from fairscale_ray.common.errors import InputError, RunError
 
 app = typer.Typer(
@@ -21,7 +21,9 @@ for command in (
     studies.run,
     models.predict,
     models.explain,
+    plan,
     audit,
+    repair,
     studies.ui,
 ):
     app.command()(command)

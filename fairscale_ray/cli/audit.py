@@ -1,4 +1,4 @@
-"""The `audit` command."""
+"""The commands that need only a table of scores: `plan`, `audit` and `repair`."""
 
 import gc
 from collections.abc import Iterator
@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from fairscale_ray.cli.options import Encoding, Stopping
+from fairscale_ray.cli.table_options import Name, Names, option, with_table_options
+from fairscale_ray.common.errors import InputError
 
 if TYPE_CHECKING:
-    from fairscale_ray.auditing.result import Audit
+    from fairscale_ray.auditing.result import Quoted
+    from fairscale_ray.exports.protocol import Protocol
 
-_MOST_ROWS = 12
-
-
-def _option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
+Table = Annotated[str, typer.Argument(metavar="TABLE", help="The scores: CSV, TSV, xlsx or Parquet.")]
+Share = float | None
 
 
 @contextmanager
@@ -30,151 +29,101 @@ def _without_collection() -> Iterator[None]:
         gc.enable()
 
 
+@with_table_options
 @_without_collection()
-def audit(
-    table: Annotated[
-        str, typer.Argument(metavar="TABLE", help="Scores, a row per image: CSV, TSV, xlsx or Parquet.")
-    ],
-    label: Annotated[
-        list[str], _option("Columns", "COL", "The true label: 0/1, yes/no or true/false. Repeats.")
-    ],
-    group: Annotated[list[str], _option("Columns", "COL", "sex, age:40,60,80 or sex*race. Repeats.")],
-    out: Annotated[str, typer.Option(metavar="DIR", help="The folder for the report and the tables.")],
-    score: Annotated[
-        list[str] | None,
-        _option(
-            "Columns",
-            "COL",
-            "One per label, or several for one label to compare models. Default: as --label.",
-        ),
-    ] = None,
-    patient: Annotated[str | None, _option("Columns", "COL", "The patient's id.")] = None,
-    one_row_per_patient: Annotated[
-        bool,
-        _option("Columns", None, "In place of --patient, if none has two rows.", "--one-row-per-patient"),
-    ] = False,
-    adjust_for: Annotated[
-        list[str] | None,
-        _option("Columns", "COL", "Also give gaps standardised by this, such as age. Repeats."),
-    ] = None,
-    demographics: Annotated[
-        str | None, _option("Columns", "TABLE", "A second table, for the groups or labels that TABLE lacks.")
-    ] = None,
-    on: Annotated[
-        str | None,
-        _option(
-            "Columns", "COL", "The id to join on, or FIRST=SECOND. Default: an image's, exam's or patient's."
-        ),
-    ] = None,
-    split: Annotated[
-        str | None, _option("Columns", "NAME", "The split to audit, if the table has several. Default: test.")
-    ] = None,
-    uncertain: Annotated[
-        Literal["negative", "positive", "missing", "drop"],
-        _option("Columns", None, "What a label of −1 becomes."),
-    ] = "negative",
-    encoding: Encoding = "utf-8",
-    threshold: Annotated[
-        list[float] | None,
-        _option("Threshold", "T", "A score at or above this is positive. One, or one per score."),
-    ] = None,
-    validation: Annotated[
-        str | None, _option("Threshold", "TABLE", "Other patients' rows to fit it on.")
-    ] = None,
-    threshold_rule: Annotated[
-        str | None, _option("Threshold", "RULE", "youden (default), f1, tpr or fpr.")
-    ] = None,
-    target: Annotated[
-        float | None, _option("Threshold", "RATE", "The rate for the rules tpr and fpr.")
-    ] = None,
-    margin: Annotated[
-        float | None, _option("Verdict", "M", "The largest acceptable gap, such as 0.1.")
-    ] = None,
-    verdict_metric: Annotated[
-        list[str] | None,
-        _option("Verdict", "NAME", "A metric to judge. Repeats. Default: tpr, fpr and auroc."),
-    ] = None,
-    primary_metric: Annotated[
-        str | None, _option("Verdict", "NAME", "The metric whose gap models are compared on. Default: tpr.")
-    ] = None,
-    fail_on: Annotated[
-        list[Stopping] | None,
-        _option("Verdict", None, "Exit with 3 if a model gets this verdict or a worse one."),
-    ] = None,
-    resamples: Annotated[int, typer.Option(help="How many times patients are resampled.")] = 1000,
-    seed: Annotated[int, typer.Option(help="The seed of the resampling.")] = 0,
-) -> None:
-    """Audit any model's scores for gaps between groups of patients."""
-    from fairscale_ray.commands.audit import audit as run_audit
-    from fairscale_ray.common.errors import InputError
+def audit(table: Table, **options: Any) -> None:
+    """Audit any model's scores for gaps between groups of patients, once or over time."""
+    from fairscale_ray.auditing.monitoring import DRIFT, PERFORMANCE
+    from fairscale_ray.commands.audit import audit_under
+    from fairscale_ray.report.printing import print_audit
 
-    if fail_on and margin is None:
-        raise InputError(
-            "--fail-on needs a verdict, and a verdict needs --margin, the largest acceptable gap."
-        )
-    result = run_audit(
-        table,
-        label=label,
-        group=group,
-        score=score or (),
-        patient=patient,
-        one_row_per_patient=one_row_per_patient,
-        threshold=threshold or None,
-        validation=validation,
-        threshold_rule=threshold_rule,
-        target=target,
-        margin=margin,
-        verdict_metric=verdict_metric or (),
-        primary_metric=primary_metric,
-        demographics=demographics,
-        on=on,
-        adjust_for=adjust_for or (),
-        split=split,
-        uncertain=uncertain,
-        encoding=encoding,
-        resamples=resamples,
-        seed=seed,
-        out=out,
-    )
+    protocol, quoted = _settled(options)
+    if {"alarm", "drift"} & set(protocol.fail_on) and not protocol.every:
+        raise InputError("--fail-on alarm or drift needs monitoring: give --date and --every.")
+    result = audit_under(table, protocol, quoted)
     print_audit(result)
-    print(f"Report: {out.rstrip('/')}/report.html")
-    if fail_on and result.verdict in (Stopping.FAIL, *fail_on):
+    print(f"Report: {str(protocol.out).rstrip('/')}/report.html")
+    kinds = set(result.alarms["kind"])
+    alarmed = any(
+        word in protocol.fail_on and kind in kinds
+        for word, kind in (("alarm", PERFORMANCE), ("drift", DRIFT))
+    )
+    if alarmed or _stops(result.verdict, protocol):
         raise typer.Exit(3)
 
 
-def print_audit(result: "Audit") -> None:
-    """The clearest gaps, the cautions and each model's verdict."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
+@with_table_options
+@_without_collection()
+def repair(
+    table: Table,
+    method: Annotated[
+        Literal["equalise", "group-threshold", "recalibrate"],
+        option("Repair", None, "The one to write as a rule."),
+    ] = "equalise",
+    by: Annotated[
+        Names, option("Repair", "COL", "An attribute that the rule may use. Default: every --group.")
+    ] = None,
+    fit_share: Annotated[
+        float, option("Repair", "SHARE", "Of the patients, to fit on, without --validation.")
+    ] = 0.5,
+    rule: Annotated[Name, option("Repair", "FILE", "Fit nothing: apply this rule.json to TABLE.")] = None,
+    **options: Any,
+) -> None:
+    """Close gaps from scores alone: fit on some patients, measure on the others, and write a rule."""
+    from fairscale_ray.commands.repair import REPAIRED, RULE, apply_rule, repair_under
+    from fairscale_ray.report.printing import print_calls, print_repairs
 
-    from fairscale_ray.report.cautions import cautions
-    from fairscale_ray.report.changes import overall_losses
-    from fairscale_ray.report.findings import reasons
-    from fairscale_ray.report.summaries import gap_cell, judged_gaps
+    protocol, quoted = _settled(options)
+    folder = str(protocol.out).rstrip("/")
+    if rule:
+        print_calls(*apply_rule(table, rule, protocol))
+        print(f"Calls: {folder}/{REPAIRED}")
+        return
+    result = repair_under(table, protocol, quoted, method, by or (), fit_share)
+    print_repairs(result)
+    print(f"Rule: {folder}/{RULE}\nReport: {folder}/report.html")
+    if _stops(result.verdict, protocol):
+        raise typer.Exit(3)
 
-    gaps = judged_gaps(result)
-    if len(gaps) > _MOST_ROWS:
-        gaps = gaps.sort_values(["beyond_noise", "low", "gap"], ascending=False)
-    caption = f"The {_MOST_ROWS} clearest of {len(gaps):,} gaps" if len(gaps) > _MOST_ROWS else None
-    headings = [
-        "method",
-        "label",
-        "attribute",
-        "metric",
-        "gap",
-        "range",
-        "verdict" if result.verdicts else "",
-    ]
-    table = Table(*headings, box=box.SIMPLE_HEAD, caption=caption, pad_edge=False, collapse_padding=True)
-    for row in gaps.head(_MOST_ROWS).itertuples():
-        cell = gap_cell(row)
-        table.add_row(row.method, row.label, row.attribute, row.metric, cell.text, cell.detail, cell.mark)
-    Console(markup=False, emoji=False, highlight=False, width=200).print(table)
-    for note in [*overall_losses(result), *result.notes, *cautions(result)]:
-        print(f"Note: {note}")
-    for method, verdict in result.verdicts.items():
-        print(f"Verdict for {method} at margin {result.settings.margin:g}: {verdict}")
-        print(f"  For {method},", *reasons(result, [method]))
-    if not result.verdicts:
-        print("No verdict: no margin was set.")
+
+@with_table_options
+@_without_collection()
+def plan(
+    pilot: Annotated[
+        Name, typer.Argument(metavar="[PILOT]", help="A first table of scores and labels.")
+    ] = None,
+    shares: Annotated[Name, option("Without a pilot", "A,B,…", "Each group's share of the patients.")] = None,
+    prevalence: Annotated[Share, option("Without a pilot", "P", "The share who have the finding.")] = None,
+    tpr: Annotated[Share, option("Without a pilot", "T", "The sensitivity that you expect.")] = None,
+    fpr: Annotated[Share, option("Without a pilot", "F", "1 − specificity. Default: 1 − TPR.")] = None,
+    gap: Annotated[float, option("Plan", "G", "How much worse the smallest group truly does.")] = 0.0,
+    power: Annotated[float, option("Plan", "P", "The chance of a verdict.")] = 0.8,
+    **options: Any,
+) -> None:
+    """Work out how many patients an audit needs, before any data or from a pilot."""
+    from fairscale_ray.commands.plan import plan as run_plan
+    from fairscale_ray.report.printing import print_plan
+
+    found = run_plan(
+        pilot, shares=shares, prevalence=prevalence, tpr=tpr, fpr=fpr, gap=gap, power=power, **options
+    )
+    print_plan(found.table, found.assumed, (found.patients, found.low, found.high), power)
+
+
+def _settled(options: dict[str, Any]) -> "tuple[Protocol, Quoted | None]":
+    from fairscale_ray.exports.protocol import load_protocol
+
+    options["fail_on"] = [each.value for each in options["fail_on"] or ()]
+    protocol, quoted = load_protocol(options.pop("protocol"), options)
+    if protocol.out is None:
+        raise InputError("Give --out, the folder to write to.")
+    judges = protocol.margin or protocol.floor or protocol.non_inferiority
+    if {"fail", "inconclusive"} & set(protocol.fail_on) and not judges:
+        raise InputError(
+            "--fail-on needs a verdict, and a verdict needs --margin, the largest acceptable gap, or --floor."
+        )
+    return protocol, quoted
+
+
+def _stops(verdict: str | None, protocol: "Protocol") -> bool:
+    return verdict in protocol.fail_on or (verdict == "fail" and "inconclusive" in protocol.fail_on)

@@ -4,12 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fairscale_ray.cohort.folder import without_suffix
-from fairscale_ray.common.storage import fingerprint
-
-
-def lottery(names: pd.Series | pd.Index, *seed: object) -> np.ndarray:
-    """A ticket for each name."""
-    return pd.util.hash_array(names.to_numpy(object), hash_key=fingerprint(*seed), categorize=False)
+from fairscale_ray.common.lottery import lottery
 
 
 def stratified_ranks(strata: pd.DataFrame, *seed: object) -> np.ndarray:

@@ -1,13 +1,13 @@
 """How a study turns a table's words into its groups, in a form that a model can carry to new tables."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import pandas as pd
 
 from fairscale_ray.cohort.readers import adni, demographics
 from fairscale_ray.cohort.settings import DataSettings, Hispanic
-from fairscale_ray.common.groups import Words, recode, spelling_key
+from fairscale_ray.common.groups import Words, recode
 from fairscale_ray.common.settings import Settings
 from fairscale_ray.common.tables import as_text, find_column
 
@@ -24,16 +24,6 @@ BUILT_IN: dict[str, Mapping[str, Words]] = {
     "chexpert-plus": _CHEXPERT,
     "adni": {"sex": demographics.SEX, "race": demographics.ADNI_RACE, "diagnosis": adni.DIAGNOSES},
 }
-
-
-def respell(groups: pd.Series, names: Iterable[str]) -> pd.Series:
-    """Each group as `names` spells it. A crossed group, such as `Female × White`, is matched part by part."""
-
-    def key(cells: pd.Series) -> pd.Series:
-        return spelling_key(cells).str.replace(r"\.* × ", " × ", regex=True)
-
-    known = pd.Series(list(names), dtype="str")
-    return key(groups).map(dict(zip(key(known), known, strict=True))).fillna(groups).astype("str")
 
 
 class Recoding(Settings):

@@ -1,11 +1,12 @@
 """From a column as people fill it in to the names of demographic groups.
 
-A spec is a column (`sex`), a column with band edges (`age:40,60,80`), or several joined by `*`.
+A spec is a column (`sex`), a column with band edges (`age:40,60,80`), or several joined by `*`. A colon that no
+numbers follow is part of the name, and one at the very end says that there are no edges (`0010:0040:`).
 """
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -41,7 +42,7 @@ SEXES: Words = {
 
 
 def source_columns(spec: str) -> list[str]:
-    return [part.partition(":")[0].strip() for part in spec.split("*")]
+    return [_name_and_edges(part)[0] for part in spec.split("*")]
 
 
 def attribute_name(spec: str) -> str:
@@ -54,10 +55,15 @@ def assign_groups(table: pd.DataFrame, spec: str) -> pd.Series:
     name = attribute_name(spec)
     if "*" in name and name in table.columns:
         return as_text(table[name])
-    first, *others = (_one_column(table, part) for part in spec.split("*"))
+    return cross([_one_column(table, part) for part in spec.split("*")]).rename(name)
+
+
+def cross(columns: Sequence[pd.Series]) -> pd.Series:
+    """Each row's combination of groups, such as `Female × 80+`; NaN if any is missing."""
+    first, *others = columns
     for other in others:
         first = first + " × " + other
-    return first.rename(name)
+    return first
 
 
 def group_order(groups: pd.Series) -> list[str]:
@@ -88,6 +94,14 @@ def spelling_key(names: pd.Series) -> pd.Series:
     return tidy.str.casefold().str.rstrip(".")
 
 
+def group_named(word: str, names: Iterable[str]) -> str | None:
+    """The group that a user means by this word, such as `Male` by `m`."""
+    known = pd.Series(list(names), dtype="str")
+    by_key = dict(zip(spelling_key(known), known, strict=True))
+    key = spelling_key(pd.Series([word])).item()
+    return by_key.get(key) or by_key.get(str(SEXES.get(key)).casefold())
+
+
 def recode(cells: pd.Series, words: Words) -> pd.Series:
     """Each listed word, however it is spelt, becomes its group. Other words stay."""
     groups = dict(zip(spelling_key(pd.Series(list(words), dtype="str")), words.values(), strict=True))
@@ -97,9 +111,10 @@ def recode(cells: pd.Series, words: Words) -> pd.Series:
 
 def measurements(table: pd.DataFrame, spec: str) -> pd.Series | None:
     """The numbers in a column of ages or of fractional measurements; None if the spec names groups."""
-    if ":" in spec or "*" in spec:
+    name, listed = _name_and_edges(spec)
+    if listed or "*" in spec:
         return None
-    cells = _recorded(table, spec.strip())
+    cells = _recorded(table, name)
     if not _has_numbers(cells):
         return None
     if _is_age(spec):
@@ -113,6 +128,13 @@ def name_words(name: str) -> set[str]:
     return set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
+def _name_and_edges(part: str) -> tuple[str, str]:
+    name, colon, listed = part.rpartition(":")
+    if colon and re.fullmatch(r"\s*([+-]?\.?\d[\d\s.,;+-]*)?", listed):
+        return name.strip(), listed.strip()
+    return part.strip(), ""
+
+
 def _is_age(name: str) -> bool:
     return "age" in name_words(name) and not name_words(name) & {"group", "band", "category", "decile"}
 
@@ -122,8 +144,8 @@ def _has_numbers(cells: pd.Series) -> bool:
 
 
 def _one_column(table: pd.DataFrame, part: str) -> pd.Series:
-    name, has_edges, listed = (piece.strip() for piece in part.partition(":"))
-    edges = _edges(part, listed) if has_edges else AGE_EDGES if _is_age(name) else ()
+    name, listed = _name_and_edges(part)
+    edges = _edges(part, listed) if listed else AGE_EDGES if _is_age(name) else ()
     cells = _recorded(table, name, signed=bool(edges) and edges[0] <= 0)
     if edges and _has_numbers(cells):
         return _bands(_years(cells, edges[-1]) if _is_age(name) else as_numbers(cells), edges)
@@ -141,7 +163,7 @@ def _recorded(table: pd.DataFrame, name: str, signed: bool = False) -> pd.Series
     codes, distinct = pd.factorize(table[column], use_na_sentinel=False)
     spellings = as_text(pd.Series(distinct)).str.normalize("NFKC").str.replace(r"\s+", " ", regex=True)
     folded = spellings.str.casefold()
-    unrecorded = folded.isin(MISSING_WORDS) | folded.map(_is_no_answer, na_action="ignore").eq(True)
+    unrecorded = folded.isin(MISSING_WORDS) | folded.map(is_no_answer, na_action="ignore").eq(True)
     if name_words(name) & {"sex", "gender", "race", "ethnicity", "age"}:  # but "None" is a kind of insurance
         unrecorded |= folded == "none"
     sentinel = spellings.str.fullmatch(_SENTINELS)
@@ -152,7 +174,7 @@ def _recorded(table: pd.DataFrame, name: str, signed: bool = False) -> pd.Series
     return spellings.mask(unrecorded).take(codes).set_axis(table.index).rename(column)
 
 
-def _is_no_answer(value: str) -> bool:
+def is_no_answer(value: str) -> bool:
     rest, found = _NO_ANSWER.subn("", re.sub(r"[\W_]+", " ", value))
     return bool(found) and not _ABOUT_ANSWERING.sub("", rest).strip()
 

@@ -29,26 +29,33 @@ SPLIT_SPELLINGS = {
     "validation": r"val|valid|validate|validation|dev|tune|tuning",
     "test": r"test(ing)?|hold ?out|held ?out",
 }
-_LABEL_WORDS = dict.fromkeys(("yes", "y", "true", "t", "positive", "pos"), "1") | dict.fromkeys(
-    ("no", "n", "false", "f", "negative", "neg"), "0"
-)
+LABEL_WORDS = {
+    **dict.fromkeys(("yes", "y", "true", "t", "positive", "pos", "present", "detected"), "1"),
+    **dict.fromkeys(
+        ("no", "n", "false", "f", "negative", "neg", "absent", "not present", "not detected"), "0"
+    ),
+    **dict.fromkeys(("uncertain", "equivocal", "indeterminate"), "-1"),
+}
 _HEADER_SEARCH_ROWS = 30
 _LONG_LINE = f"a row is longer than the limit of {MOST_LINE_BYTES >> 20} MB, or a quote is never closed"
 _FORMULA_START = r"[=+\-@\t\r]"
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 
 
-def read_table(source: Source, expect: Sequence[str] = (), encoding: str = UTF8) -> pd.DataFrame:
+def read_table(
+    source: Source, expect: Sequence[str] = (), encoding: str = UTF8, likely: Sequence[str] = ()
+) -> pd.DataFrame:
     """Read CSV, TSV (either also gzipped), a workbook or Parquet.
 
     Cells of text files and workbooks come back as trimmed text, NaN where blank. Columns that loosely
-    match a name in `expect` take that name, and each such name must be there.
+    match a name in `expect` take that name, and each such name must be there. Names in `likely` help to
+    find the header.
     """
     if isinstance(source, pd.DataFrame):
         name, frame = "The table", source.rename(columns=str)
     else:
         location = Location.of(source)
-        name, frame = location.name, _read_file(location, expect, encoding)
+        name, frame = location.name, _read_file(location, [*expect, *likely], encoding)
     frame = _without_twins(frame)
     renamed: dict[str, str] = {}
     for wanted in expect:
@@ -62,7 +69,7 @@ def find_column(frame: pd.DataFrame, *names: str) -> str | None:
     """The column for the first name that has one, ignoring case, spaces, hyphens and underscores."""
     for name in names:
         found = [column for column in frame.columns if column == name] or [
-            column for column in frame.columns if _loose(column) == _loose(name)
+            column for column in frame.columns if loose(column) == loose(name)
         ]
         if len(found) > 1:
             raise InputError(f"{len(found)} columns could be {name!r}: {found}. Rename all but one.")
@@ -85,7 +92,7 @@ def as_ids(column: pd.Series) -> pd.Series:
     rounded = ids.str.fullmatch(r"\d(?:[.,]\d+)?[eE]\+\d+")
     if column.dtype == np.float32:
         rounded |= column.abs() >= 2**24
-    _refuse(column, rounded, "is an id that a spreadsheet has rounded. Export it again with ids as text")
+    refuse_cells(column, rounded, "is an id that a spreadsheet has rounded. Export it again with ids as text")
     return ids
 
 
@@ -121,17 +128,19 @@ def as_numbers(column: pd.Series) -> pd.Series:
             numbers = column.astype("str").astype("float64[pyarrow]").astype("float64")
         except ValueError:
             numbers = _typed_numbers(column)
-    _refuse(column, np.isinf(numbers), "is not a finite number. Correct it or leave the cell empty")
+    refuse_cells(column, np.isinf(numbers), "is not a finite number. Correct it or leave the cell empty")
     return numbers
 
 
 def as_labels(column: pd.Series) -> pd.Series:
-    """1, 0, −1 (uncertain) or NaN (unknown), from numbers, yes/no or true/false."""
+    """1, 0, −1 (uncertain) or NaN (unknown), from numbers or from words such as yes/no and present/absent."""
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
     words = as_text(pd.Series(distinct)).str.lower().str.replace("−", "-").fillna("")
-    values = pd.to_numeric(words.replace(_LABEL_WORDS).str.replace(",", "."), errors="coerce")
+    values = pd.to_numeric(words.replace(LABEL_WORDS).str.replace(",", "."), errors="coerce")
     unreadable = ~(values.isin([-1, 0, 1]) | words.isin(MISSING_WORDS))
-    _refuse(column, unreadable.to_numpy()[codes], "is not a label. Use 0/1, yes/no, true/false or a blank")
+    refuse_cells(
+        column, unreadable.to_numpy()[codes], "is not a label. Use 0/1, yes/no, present/absent or a blank"
+    )
     return pd.Series(values.to_numpy("float64")[codes], index=column.index, name=column.name)
 
 
@@ -181,11 +190,12 @@ def _without_twins(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.iloc[:, kept]
 
 
-def _loose(name: object) -> str:
+def loose(name: object) -> str:
+    """What spellings of one column's name share."""
     return re.sub(r"[\s_\-]+", "", str(name)).casefold()
 
 
-def _refuse(column: pd.Series, bad: pd.Series | np.ndarray, why: str) -> None:
+def refuse_cells(column: pd.Series, bad: pd.Series | np.ndarray, why: str) -> None:
     if len(rows := np.flatnonzero(bad)):
         cell = str(column.iloc[rows[0]])[:60]
         others = f" {len(rows) - 1:,} more rows are like it." if len(rows) > 1 else ""
@@ -202,10 +212,12 @@ def _typed_numbers(column: pd.Series) -> pd.Series:
     has_comma = text.str.contains(",", regex=False)
     could_be_thousands = text.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}")
     if not (has_comma & ~could_be_thousands).any():
-        _refuse(column, has_comma, "could have a decimal or a thousands comma. Write it without the comma")
+        refuse_cells(
+            column, has_comma, "could have a decimal or a thousands comma. Write it without the comma"
+        )
     text = text.str.replace(",", ".")
     unreadable = text.notna() & ~text.str.fullmatch(_NUMBER)
-    _refuse(column, unreadable, "is not a number. Correct it or leave the cell empty")
+    refuse_cells(column, unreadable, "is not a number. Correct it or leave the cell empty")
     numbers = text.astype("float64")
     return numbers.mask(percent, numbers / 100)
 
@@ -242,12 +254,12 @@ def _read_file(location: Location, expect: Sequence[str], encoding: str) -> pd.D
 
 def _find_header(rows: Sequence[Sequence[object]], expect: Sequence[str]) -> tuple[tuple[int, int], int]:
     """How well these rows read as a table, and which of them is its header. Titles fill few cells."""
-    wanted = {_loose(name) for name in expect}
+    wanted = {loose(name) for name in expect}
     filled = [sum(str(cell).strip() != "" for cell in row) for row in rows]
     if not any(filled):
         return (-1, 0), 0
     usual = max(Counter(count for count in filled if count).items(), key=lambda item: item[::-1])[0]
-    named = [len(wanted & {_loose(cell) for cell in row}) for row in rows]
+    named = [len(wanted & {loose(cell) for cell in row}) for row in rows]
     header = max(range(len(rows)), key=lambda row: (named[row], filled[row] > 0.6 * usual))
     return (named[header], min(usual, filled[header])), header
 

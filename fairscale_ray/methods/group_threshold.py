@@ -2,6 +2,7 @@
 
 from fairscale_ray.auditing.thresholds import ThresholdRule
 from fairscale_ray.methods.base import GroupMethod, method
+from fairscale_ray.repairs.group_thresholds import equal_tpr
 
 
 @method("group-threshold")
@@ -11,4 +12,4 @@ class GroupThreshold(GroupMethod):
     after_training = True
 
     def group_rule(self, rule: ThresholdRule, overall_tpr: float) -> ThresholdRule:
-        return ThresholdRule(rule="tpr", value=overall_tpr)
+        return equal_tpr(rule, overall_tpr)

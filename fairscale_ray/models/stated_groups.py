@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fairscale_ray.cohort.recoding import respell
-from fairscale_ray.common.errors import InputError, some
+from fairscale_ray.common.errors import InputError
 from fairscale_ray.common.groups import assign_groups, source_columns
+from fairscale_ray.common.known_groups import known_groups
 from fairscale_ray.common.rows import EVERYONE, join_groups
 from fairscale_ray.common.tables import find_column
 from fairscale_ray.models.card import ModelCard
@@ -35,20 +35,11 @@ def groups_in(table: pd.DataFrame, card: ModelCard, attributes: Sequence[str]) -
     columns = [assign_groups(stated, card.attributes[name]) for name in attributes]
     if card.groups:
         columns = [
-            _known(column, card.groups[name], name) for column, name in zip(columns, attributes, strict=True)
+            known_groups(column, card.groups[name], name)
+            for column, name in zip(columns, attributes, strict=True)
         ]
         return join_groups(columns, len(table))
     # A card of format 1 names only the combinations that have a network or a threshold.
     names = sorted({*card.routes, *card.thresholds} - {EVERYONE})
     cells = pd.Series(join_groups(columns, len(table)))
-    return _known(cells, names, " × ".join(attributes)).to_numpy(object, na_value=None)
-
-
-def _known(groups: pd.Series, names: Sequence[str], attribute: str) -> pd.Series:
-    groups = respell(groups, names)
-    if len(unknown := groups[groups.notna() & ~groups.isin(names)].unique()):
-        raise InputError(
-            f"This model does not know the {attribute} {some(map(repr, unknown))}. It knows {some(names, 40)}. "
-            "Write one of those, or leave the cell empty to get what a patient of unknown group gets."
-        )
-    return groups
+    return known_groups(cells, names, " × ".join(attributes)).to_numpy(object, na_value=None)

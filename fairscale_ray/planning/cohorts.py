@@ -11,8 +11,8 @@ from fairscale_ray.cohort.build import Derivations, Listing, external_cohort, li
 from fairscale_ray.cohort.features import same_features
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.cohort.overlap import refuse_shared_files, refuse_shared_patients
-from fairscale_ray.cohort.recoding import respell
 from fairscale_ray.common.errors import InputError, some
+from fairscale_ray.common.known_groups import respell
 from fairscale_ray.common.storage import Location
 from fairscale_ray.study.schema import Study
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.special import expit
 
+from fairscale_ray.auditing.metrics import TOO_FEW
 from fairscale_ray.auditing.thresholds import ThresholdRule, fit_threshold
 from fairscale_ray.auditing.validation import auroc
 from fairscale_ray.repairs.rates import GroupRates, Tests
@@ -21,7 +22,6 @@ BORROWING_ERROR = 0.03
 PRIOR_SPREAD = 10.0  # of a shift, in standard deviations of the logits
 STEPS = np.linspace(1, 0, 11)
 
-TOO_FEW = "too few patients"
 NO_GAP = "no evidence of a gap"
 WEAK = "weak evidence of a gap"
 OPENS = "more would open another gap"

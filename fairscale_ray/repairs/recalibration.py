@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
@@ -30,14 +31,14 @@ def fit_calibration(rows: Rows, scores: np.ndarray, attributes: Sequence[str]) -
 
 
 def calibrated(
-    scores: np.ndarray, groups: np.ndarray, calibration: Mapping[str, Sequence[Line]]
+    scores: np.ndarray, groups: np.ndarray | pd.Series, calibration: Mapping[str, Sequence[Line]]
 ) -> np.ndarray:
     """`groups` names each row's group. One that is unknown or not stated gets everyone's line."""
     if not calibration:
         return scores
     lines = np.tile(calibration[EVERYONE], (len(scores), 1, 1))
     for name, own in calibration.items():
-        lines[groups == name] = own
+        lines[np.asarray(groups == name)] = own
     return expit(lines[..., 0] * _logits(scores) + lines[..., 1])
 
 

@@ -5,17 +5,22 @@ from collections.abc import Sequence
 import pandas as pd
 
 from fairscale_ray.auditing.measure import OTHER_MIX
-from fairscale_ray.auditing.metrics import ADJUSTED, ALL, MACRO, NO_RESULT
+from fairscale_ray.auditing.metrics import ADJUSTED, MACRO, NO_RESULT
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.report import summaries
+from fairscale_ray.report.causes import why_section
+from fairscale_ray.report.checks import differences_table, floors_section, versions_section
 from fairscale_ray.report.comparing import cohorts_compared, methods_compared
 from fairscale_ray.report.computed import how_computed
 from fairscale_ray.report.curves import Panel, curves
 from fairscale_ray.report.findings import findings
 from fairscale_ray.report.forests import forest
+from fairscale_ray.report.monitoring import monitoring_section
+from fairscale_ray.report.protocol import protocol_section
 from fairscale_ray.report.section import Block, Details, Section, Table
 from fairscale_ray.report.style import COLOURS
 from fairscale_ray.report.summaries import featured, gap_cell, gap_name, level_cell, pivot, where
+from fairscale_ray.report.unlabelled import selection_section
 from fairscale_ray.report.wording import about, fixed, label_name, listed, metric_name
 
 _TABLES = {
@@ -29,18 +34,21 @@ _OTHER_GAPS = ("equalised_odds", "parity_difference", "disparate_impact", "error
 def audit_sections(audits: Sequence[Audit]) -> list[Section]:
     """Findings come first and the method last. The first audit is the main one; the rest are external."""
     main, *external = audits
-    sections = [Section("Findings", findings(main))]
-    sections += [cohorts_compared(audits), *_evidence(main, every_label=True)]
+    sections = [Section("Findings", findings(main)), monitoring_section(main), cohorts_compared(audits)]
+    sections += _evidence(main, every_label=True) if main.labelled else [selection_section(main)]
     for audit in external:
         folded = [Details(part.title, part.blocks) for part in _evidence(audit, every_label=False)]
         sections.append(Section(f"External cohort: {audit.split}", [*findings(audit), *folded]))
-    return [section for section in [*sections, how_computed(main)] if section.blocks]
+    return [section for section in [*sections, protocol_section(main), how_computed(main)] if section.blocks]
 
 
 def _evidence(audit: Audit, every_label: bool) -> list[Section]:
     return [
         _by_group(audit),
         _gaps(audit),
+        floors_section(audit),
+        why_section(audit),
+        versions_section(audit),
         methods_compared(audit),
         _curves(audit, every_label),
         _cohort(audit),
@@ -56,10 +64,7 @@ def _keys(audit: Audit, *last: str) -> list[str]:
 def _by_group(audit: Audit) -> Section:
     table, label, reference = summaries.levels(audit), str(audit.settings.primary.label), audit.methods[0]
     shown = where(table, method=featured(audit))
-    rows = where(shown, label=label)
-    rows = rows.assign(
-        band=(rows["attribute"] + ": " + rows["group"]).mask(rows["attribute"] == ALL, "All patients")
-    )
+    rows = summaries.banded(where(shown, label=label))
     caption = f"{listed(featured(audit))} on {label_name(label)}, with 95% intervals."
     caption += " A blank row has too few patients, or is withheld. A point with no interval is rounded."
     blocks: list[Block] = [*forest(rows, "band", "method", caption)]
@@ -114,7 +119,7 @@ def _gaps(audit: Audit) -> Section:
     blocks.append(
         Details("Other measures of disparity", [table(_OTHER_GAPS, "These are outside the overall verdict.")])
     )
-    return Section("Gaps", blocks)
+    return Section("Gaps", [*blocks, *differences_table(audit)])
 
 
 def _not_standardised(audit: Audit) -> str:
@@ -133,8 +138,6 @@ def _in_detail(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     columns |= {
         name: rows[key].map(fixed) for key, name in (names | {"mean_pairwise": "Mean pairwise"}).items()
     }
-    if rows["more_positive_patients"].notna().any():
-        columns["More positive patients to settle"] = rows["more_positive_patients"].astype("Int64")
     return pd.DataFrame(columns)
 
 

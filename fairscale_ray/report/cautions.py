@@ -20,7 +20,7 @@ def cautions(audit: Audit) -> list[str]:
 
 def about_sharing(audit: Audit) -> list[str]:
     """The account of the input as it may be shared, and why some figures are rough."""
-    sentences = [tally.shown(audit.count_rule) for tally in audit.tallies]
+    sentences = [*(tally.shown(audit.count_rule) for tally in audit.tallies), *audit.remarks]
     cells = levels(audit)
     if ((cells["step"] > FINEST) & (cells["note"] == "")).any():
         sentences.append(
@@ -44,7 +44,7 @@ def _about_patients(audit: Audit) -> Iterator[str]:
         treated = "compared with all the rest" if enough(row.patients) else "too few to compare with the rest"
         yield f"{rule.patients(row.patients)} patients have no recorded {row.attribute}. They are {treated}."
     unlabelled = where(counts, attribute=ALL).query("unlabelled > 0")
-    if len(unlabelled):
+    if len(unlabelled) and audit.labelled:
         each = (
             f"{row.label} ({rule.patients(row.unlabelled_patients)} patients)"
             for row in unlabelled.itertuples()

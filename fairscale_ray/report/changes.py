@@ -1,6 +1,6 @@
 """How methods differ from the reference, in plain sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pandas as pd
@@ -11,7 +11,7 @@ from fairscale_ray.auditing.metrics import ALL, ALPHA, GAP, MACRO
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.report.section import Block, Details, Points
 from fairscale_ray.report.summaries import featured, where
-from fairscale_ray.report.wording import from_to, interval, label_name, listed, metric_name, plural
+from fairscale_ray.report.wording import from_to, interval, label_name, listed, metric_name, plural, who
 
 _COSTS_BY_KIND = {
     "sensitivity": ["tpr"],
@@ -54,13 +54,14 @@ def overall_losses(audit: Audit) -> Iterator[str]:
         yield f"With {method} in place of {audit.settings.reference}, over all patients, {listed(each, 3)}."
 
 
-def _primary_gap(audit: Audit) -> str:
-    primary = audit.settings.primary
-    return f"{metric_name(primary.metric)} gap by {primary.attribute} for {label_name(str(primary.label))}"
+def _primary_gap(audit: Audit, labels: Iterable[str]) -> str:
+    primary, names = audit.settings.primary, listed(map(label_name, dict.fromkeys(labels)), 4)
+    return f"{metric_name(primary.metric)} gap by {primary.attribute} for {names}"
 
 
 def _summary(audit: Audit) -> Iterator[str]:
-    claims, gap = where(audit.shared.comparisons, primary=True), _primary_gap(audit)
+    claims = where(audit.shared.comparisons, primary=True)
+    gap = _primary_gap(audit, claims["label"]) + " (or some of them)" * (audit.labels_sharing > 1)
     losses = where(audit.shared.comparisons, effect="worse")
     for rows, sentence in (
         (where(claims, finding=FELL), f"The {gap} fell with"),
@@ -77,10 +78,12 @@ def _summary(audit: Audit) -> Iterator[str]:
 
 
 def _primary_claim(audit: Audit) -> Iterator[str]:
-    claims, gap = where(audit.shared.comparisons, primary=True), _primary_gap(audit)
+    claims = where(audit.shared.comparisons, primary=True)
     for row in claims[claims["finding"] != NOT_SHOWN].itertuples():
         change = "" if pd.isna(row.low) else f" (change {interval(row.low, row.high, sign='+')})"
-        text = f"With {row.method}, the {gap} {row.finding} {from_to(row)}{change}."
+        text = (
+            f"With {row.method}, the {_primary_gap(audit, [row.label])} {row.finding} {from_to(row)}{change}."
+        )
         for matched in where(_siblings(audit, row), metric=f"{row.metric}_matched", group=GAP).itertuples():
             if matched.note == UNMATCHED:
                 text += " No threshold gives it the same overall TPR, so the operating point alone may explain it."
@@ -89,8 +92,10 @@ def _primary_claim(audit: Audit) -> Iterator[str]:
             else:
                 text += " At the same overall TPR that is not shown, so the threshold alone may explain it."
         yield text
-    if len(unproven := where(claims, finding=NOT_SHOWN)):
-        yield f"No change in the {gap} is shown for {listed(unproven['method'], 30)}."
+    unproven = where(claims, finding=NOT_SHOWN).groupby("method", sort=False)["label"].agg(tuple)
+    for labels in dict.fromkeys(unproven):
+        methods = [method for method, own in unproven.items() if own == labels]
+        yield f"No change in the {_primary_gap(audit, labels)} is shown for {listed(methods, 30)}."
 
 
 def _siblings(audit: Audit, row: Any) -> pd.DataFrame:
@@ -122,9 +127,8 @@ def _costs(audit: Audit) -> Iterator[str]:
     ).sort_values(["turn", "whole", "secondary", "size"])
 
     def described(loss: Any) -> str:
-        who = "all patients" if loss.whole else f"the {loss.group} group by {loss.attribute}"
         what = f"{metric_name(loss.metric)} {from_to(loss)}"
-        return f"{who} ({label_name(loss.label)}: {what})"
+        return f"{who(loss.attribute, loss.group)} ({label_name(loss.label)}: {what})"
 
     for method, rows in losses.groupby("method", sort=False):
         for kind, metrics in _COSTS_BY_KIND.items():
@@ -138,11 +142,11 @@ def _limits(audit: Audit) -> Iterator[str]:
     tested = tested[tested["group"] != GAP]
     if (tested["effect"] == "worse").any():
         yield (
-            f"Losses in single groups are exploratory. About one check in {2 / ALPHA:.0f} shows a "
-            f"loss by chance, and {len(tested):,} were made."
+            "Losses in single groups are exploratory. About one check in "
+            f"{2 * audit.labels_sharing / ALPHA:.0f} shows a loss by chance, and {len(tested):,} were made."
         )
     elif len(tested):
         kinds = [kind for kind, metrics in _COSTS_BY_KIND.items() if tested["metric"].isin(metrics).any()]
         yield f"No group is shown to lose in {listed(kinds)}."
-    if audit.shared.comparisons["seeds"].min() < _FEWEST_SEEDS:
+    if audit.has_seeds and audit.shared.comparisons["seeds"].min() < _FEWEST_SEEDS:
         yield f"This compares trained models. A claim about a method needs {_FEWEST_SEEDS} seeds or more."

@@ -20,6 +20,8 @@ def methods_compared(audit: Audit) -> Section:
     primary, reference, margin = audit.settings.primary, audit.settings.reference, audit.settings.margin
     gaps = where(summaries.gaps(audit), metric=primary.metric)
     auroc = where(summaries.levels(audit), attribute=ALL, metric="auroc")
+    if len(set(audit.criteria.margins.entries.values())) > 1:
+        margin = None
     blocks: list[Block] = []
     for label in dict.fromkeys([str(primary.label), MACRO]):
         caption = f"Performance against gap for {label_name(label)}, with 95% intervals. Top left is best."
@@ -44,7 +46,9 @@ def methods_compared(audit: Audit) -> Section:
 
     changes = where(audit.shared.comparisons, label=primary.label)
     metrics = list(dict.fromkeys([primary.metric, *COSTS]))
-    exploratory = f"Exploratory: changes from {reference}, with no allowance for the number of comparisons."
+    allowed = "allowing for the number of findings, but not of groups"
+    allowance = allowed if audit.labels_sharing > 1 else "with no allowance for the number of comparisons"
+    exploratory = f"Exploratory: changes from {reference}, {allowance}."
     for attribute in audit.population.attributes:
         table = pivot(where(changes, attribute=attribute), ["method", "group"], metrics, change_cell)
         summary = f"Change in each group by {attribute}, for {label_name(str(primary.label))}"

@@ -7,6 +7,7 @@ from fairscale_ray.auditing.result import Audit
 from fairscale_ray.auditing.verdicts import MOST_UNCOVERED
 from fairscale_ray.common.small_cells import FEWEST_PATIENTS
 from fairscale_ray.report.section import Details, Points, Section, Table
+from fairscale_ray.report.summaries import margin_named
 
 _TERMS = {
     "TPR": "True positive rate, or sensitivity: the share of true cases that the model reports.",
@@ -40,22 +41,22 @@ def how_computed(audit: Audit) -> Section:
     ]
     if settings.margin is not None:
         steps.append(
-            f"A gap fails if its whole range is above {settings.margin:g}. It passes if its whole range is "
+            f"A gap fails if its whole range is above {margin_named(audit)}. It passes if its whole range is "
             f"below, groups too small to judge hold under {MOST_UNCOVERED:.0%} of the patients, and the model is "
             "shown to beat chance. A model passes if every judged gap passes. It fails if one still fails after "
             "allowing for the number of gaps (Bonferroni)."
         )
     if len(audit.methods) > 1:
+        seeds = " Each statistic is averaged over seeds, and its interval allows for both patients and seeds."
         steps += [
-            "Methods are compared on the same patients. Each statistic is averaged over seeds, and its "
-            "interval allows for both patients and seeds. “Not shown” means too little evidence, not no "
-            "change.",
+            f"Methods are compared on the same patients.{seeds if audit.has_seeds else ''} “Not shown” means too "
+            "little evidence, not no change.",
             "“Matched TPR” moves a method's threshold until its overall TPR on these patients equals that of "
             f"{settings.reference}. It is a check on the comparison, not a threshold to deploy.",
         ]
     steps.append(
         "The labels are taken as true, and the results hold for patients like these. A gap shows that "
-        "performance differs, not why."
+        "performance differs, not what causes it."
     )
     terms = Table(pd.DataFrame(_TERMS.items(), columns=["Term", "Meaning"]))
     caption = "A score at or above the threshold is positive. A range spans seeds, folds or groups."

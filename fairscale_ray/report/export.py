@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fairscale_ray.auditing.result import TABLES, Audit
+from fairscale_ray.auditing.result import FURTHER_TABLES, TABLES, Audit
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import write_csv
 from fairscale_ray.report import summaries
 from fairscale_ray.report.section import Cell
-from fairscale_ray.results.ownership import INSPECTION_TABLES
+from fairscale_ray.results.ownership import INSPECTION_TABLES, Output
 
 if TYPE_CHECKING:
     from fairscale_ray.analysis.inspection import Inspection
@@ -37,6 +37,20 @@ def write_tables(audits: Sequence[Audit], out: Location) -> None:
     write_latex("metrics", map(summaries.levels, audits), summaries.level_cell, "group")
     write_latex("gaps", map(summaries.gaps, audits), summaries.gap_cell)
     write_latex("comparisons", (audit.shared.comparisons for audit in audits), summaries.change_cell, "group")
+
+
+def write_further_tables(audit: Audit, out: Output) -> None:
+    """Those that this audit has. One that an earlier audit left here would be taken for this one's, so it goes."""
+    tables = {f"{name}.csv": getattr(audit, name) for name in FURTHER_TABLES}
+    written = [
+        name for name, table in tables.items() if len(table) or (audit.monitoring and name == "alarms.csv")
+    ]
+    out.reserve(*written)
+    for name, table in tables.items():
+        if name in written:
+            write_csv(table, out / name)
+        elif not (out / name).is_dir():
+            (out / name).remove()
 
 
 def write_inspection_tables(found: "Inspection", out: Location) -> None:

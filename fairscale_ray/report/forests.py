@@ -16,13 +16,16 @@ _HINTS = {
     "auroc": "higher is better",
     "tpr": "cases found; higher is better",
     "fpr": "false alarms; lower is better",
+    "selection_rate": "share called positive",
 }
 
 
 @styled()
-def forest(rows: pd.DataFrame, down: str, within: str, caption: str) -> list[Figure]:
+def forest(
+    rows: pd.DataFrame, down: str, within: str, caption: str, metrics: Sequence[str] = ("auroc", "tpr", "fpr")
+) -> list[Figure]:
     """A panel per metric, a band per value of `down`, and in each band a series per value of `within`."""
-    metrics = [metric for metric in _HINTS if where(rows, metric=metric)["estimate"].notna().any()]
+    metrics = [metric for metric in metrics if where(rows, metric=metric)["estimate"].notna().any()]
     if not metrics:
         return []
     bands, names = list(rows[down].unique()), list(rows[within].unique())

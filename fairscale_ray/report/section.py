@@ -68,6 +68,13 @@ class Points:
 
 
 @dataclass(frozen=True)
+class Quote:
+    """Text whose lines and indents matter."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Details:
     """Blocks that stay folded until they are clicked or printed."""
 
@@ -75,7 +82,7 @@ class Details:
     blocks: "Sequence[Block]"
 
 
-Block = str | Table | Figure | Callout | Points | Details
+Block = str | Table | Figure | Callout | Points | Quote | Details
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fairscale_ray.auditing.comparisons import NOT_SHOWN
 from fairscale_ray.auditing.measure import UNMATCHED
-from fairscale_ray.auditing.metrics import GAP, MACRO, TOO_FEW
+from fairscale_ray.auditing.metrics import ALL, GAP, MACRO, TOO_FEW
 from fairscale_ray.auditing.result import Audit, headline
 from fairscale_ray.common.small_cells import CountRule, enough
 from fairscale_ray.report.section import Cell
@@ -46,13 +46,25 @@ def levels(audit: Audit) -> pd.DataFrame:
 
 
 def gaps(audit: Audit) -> pd.DataFrame:
-    return _by_method(audit, audit.shared.gaps).assign(margin=audit.settings.margin)
+    return _by_method(audit, audit.shared.gaps)
 
 
 def judged_gaps(audit: Audit) -> pd.DataFrame:
     """The gaps that make up the verdict."""
     table = where(gaps(audit), metric=audit.settings.verdict_metrics)
     return table[table["label"] != MACRO]
+
+
+def margin_named(audit: Audit) -> str:
+    several = len(set(audit.criteria.margins.entries.values())) > 1
+    return "its margin" if several else f"the margin of {audit.settings.margin:g}"
+
+
+def banded(rows: pd.DataFrame) -> pd.DataFrame:
+    """With `band`, each group's name in a plot of all attributes."""
+    return rows.assign(
+        band=(rows["attribute"] + ": " + rows["group"]).mask(rows["attribute"] == ALL, "All patients")
+    )
 
 
 def _by_method(audit: Audit, table: pd.DataFrame) -> pd.DataFrame:

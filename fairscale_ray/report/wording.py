@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fairscale_ray.auditing.disclosure import FINEST
-from fairscale_ray.auditing.metrics import MACRO, METRICS
+from fairscale_ray.auditing.metrics import ALL, MACRO, METRICS, MISSING
 from fairscale_ray.report.section import Tone
 
 TONES: dict[str, Tone] = {
@@ -83,6 +83,20 @@ def metric_name(metric: str) -> str:
 
 def heading(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def who(attribute: str, group: str) -> str:
+    if attribute == ALL:
+        return "all patients"
+    return (
+        f"patients with no recorded {attribute}" if group == MISSING else f"the {group} group by {attribute}"
+    )
+
+
+def needed(patients: float, low: float, high: float, figures: int = 3) -> str:
+    """A number of patients, with its range."""
+    middle, least, most = (f"{float(f'{each:.{figures}g}'):,.0f}" for each in (patients, low, high))
+    return f"{middle} patients ({least} {'or more' if math.isinf(high) else f'to {most}'})"
 
 
 def label_name(label: str) -> str:

@@ -14,7 +14,8 @@ from fairscale_ray.common.errors import InputError, some
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.wholeness import whole_json
 
-Writer = Literal["audit", "explain", "predict", "study"]  # `inspect` and `run` share a study's tables
+# `inspect` and `run` share a study's tables.
+Writer = Literal["audit", "explain", "plan", "predict", "repair", "study"]
 FORMAT_VERSION = 1
 RECORDS = ".fairscale-ray"
 FINDINGS = (

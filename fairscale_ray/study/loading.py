@@ -7,8 +7,8 @@ from typing import Any
 
 from fairscale_ray.common.errors import InputError, suggest
 from fairscale_ray.common.storage import Location
+from fairscale_ray.common.yaml_text import MOST_BYTES, parse_yaml
 from fairscale_ray.study.schema import Study
-from fairscale_ray.study.yaml_text import MOST_BYTES, parse_yaml
 
 PATH_SETTINGS = ("data.root", "data.split.file", "external.*.root", "model.weights", "plugins.*")
 StudySource = Study | Mapping[str, Any] | str | os.PathLike[str]

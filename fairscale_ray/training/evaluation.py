@@ -10,11 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fairscale_ray.auditing.thresholds import ThresholdRule, fit_threshold
-from fairscale_ray.auditing.validation import scarcer_class
-from fairscale_ray.common.rows import EVERYONE, Rows
 from fairscale_ray.common.scores import Scores
-from fairscale_ray.common.small_cells import enough
 from fairscale_ray.feed.features import PLAIN, View
 from fairscale_ray.inference.scoring import routed_scores
 from fairscale_ray.methods.base import Method
@@ -22,6 +18,7 @@ from fairscale_ray.methods.last_layer import Finding
 from fairscale_ray.models.card import CARD, WEIGHTS
 from fairscale_ray.models.model import Model, layers_over_features, read_card, unpack_weights
 from fairscale_ray.models.network import Network
+from fairscale_ray.repairs.group_thresholds import equal_tpr, fit_thresholds
 from fairscale_ray.repairs.recalibration import calibrated, fit_calibration
 from fairscale_ray.training.cached import Memory, TrialFeatures
 from fairscale_ray.training.probe import fit_probe
@@ -87,8 +84,11 @@ class Evaluator:
             )
         splitter = next((method for method in reversed(methods) if method.overrides("group_rule")), None)
         scores = self._score(model, validation, evaluation.views)
-        thresholds = _thresholds(validation.rows, scores, evaluation.threshold, splitter)
-        _update(model, threshold_by=getattr(splitter, "attributes", ()), thresholds=thresholds)
+        rules, by = [evaluation.threshold] * scores.shape[1], getattr(splitter, "attributes", ())
+        thresholds = fit_thresholds(
+            validation.rows, scores, rules, by, splitter.group_rule if splitter else equal_tpr
+        )
+        _update(model, threshold_by=by, thresholds=thresholds)
 
         evaluation.folder.remove()  # scores that are left there came from another model
         if evaluation.refits:
@@ -148,24 +148,3 @@ class Evaluator:
 
 def _update(model: Model, **fields: Any) -> None:
     model.card = model.card.model_copy(update=fields)
-
-
-def _thresholds(
-    rows: Rows, scores: np.ndarray, rule: ThresholdRule, splitter: Method | None
-) -> dict[str, list[float | None]]:
-    def fit(which: np.ndarray | slice, rules: Sequence[ThresholdRule]) -> list[float]:
-        return list(map(fit_threshold, rows.labels[which].T, scores[which].T, rules))
-
-    fitted = {EVERYONE: fit(slice(None), [rule] * scores.shape[1])}
-    if splitter:
-        positive = rows.labels == 1
-        rates = (positive & (scores >= fitted[EVERYONE])).sum(0) / np.maximum(positive.sum(0), 1)
-        rules = [splitter.group_rule(rule, float(rate)) for rate in rates]
-        attributes = getattr(splitter, "attributes", ())
-        for group, members in rows.by_cell(attributes).items() if attributes else ():
-            # A threshold from a few patients is noise, and is one patient's score. They get everyone's.
-            large = enough(scarcer_class(rows.take(members)))
-            fitted[group] = np.where(large, fit(members, rules), np.nan).tolist()
-    return {
-        group: [None if np.isnan(value) else value for value in values] for group, values in fitted.items()
-    }

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from fairscale_ray.cohort.draws import lottery
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.cohort.settings import SplitSettings
 from fairscale_ray.cohort.splits import fold_columns, split_patients
+from fairscale_ray.common.lottery import lottery
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import id_key
 from fairscale_ray.common.wholeness import whole_json

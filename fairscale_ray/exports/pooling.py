@@ -68,8 +68,8 @@ def refuse_stacked(table: pd.DataFrame, keys: list[pd.Series], truth: pd.Series,
         ):
             raise InputError(
                 f"The table has a row for each {name!r} ({some(cells.dropna().unique(), 3)}), and pooling them "
-                "could hide a gap in one. Give each its own label and score columns, or audit one at a time. "
-                f"If these are different images of one finding, remove the column {name!r}."
+                f"could hide a gap in one. If these are findings, add --finding {name!r}. Give models a score "
+                f"column each. If these are different images of one finding, remove the column {name!r}."
             )
 
 

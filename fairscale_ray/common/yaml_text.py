@@ -1,4 +1,4 @@
-"""YAML as a study may use it: within limits of size, and with no key given twice."""
+"""YAML as a study or a protocol may use it: within limits of size, and with no key given twice."""
 
 from itertools import chain
 from typing import Any
@@ -31,8 +31,8 @@ class _Loader(yaml.SafeLoader):
             endless = is_alias and each.end_mark is None  # it lies inside its own anchor
             if endless or self.values > MOST_VALUES or self.characters > MOST_BYTES:
                 raise InputError(
-                    f"A study may hold {MOST_VALUES:,} values and 1 MB, counting each alias (*name) as all that it "
-                    "stands for. This one holds more. Shorten its lists, and do not nest aliases."
+                    f"A study or protocol may hold {MOST_VALUES:,} values and 1 MB, counting each alias (*name) as "
+                    "all that it stands for. This one holds more. Shorten its lists, and do not nest aliases."
                 )
         return node
 
@@ -49,8 +49,18 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def parse_yaml(text: str | bytes, source: object) -> Any:
+class _TextLoader(_Loader):
+    """YAML 1.1 would read the keys `on` and `No` as true and false, and `010` as 8."""
+
+    yaml_implicit_resolvers = {
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in _Loader.yaml_implicit_resolvers.items()
+    }
+
+
+def parse_yaml(text: str | bytes, source: object, as_text: bool = False) -> Any:
+    """With `as_text`, every value but null stays as it was written."""
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text, _TextLoader if as_text else _Loader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{source} is not valid YAML: {error}") from None

@@ -1,0 +1,1 @@
+"""From a hospital's files and protocol to what the audit takes."""

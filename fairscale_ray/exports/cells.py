@@ -1,0 +1,136 @@
+"""Scores written as words, and labels written as the names of classes or as lists of findings."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.groups import Words, is_no_answer, recode
+from fairscale_ray.common.tables import LABEL_WORDS, MISSING_WORDS, as_numbers, as_text
+
+_NO_RESULT = (
+    r"(?:not|un) ?(?:processed|analy[sz]ed|evaluated|scored|run|applicable|supported|suitable|readable|gradable)"
+    r"|no (?:result|score|output)|none|(?:processing |analysis )?(?:error|fail(?:ed|ure)?)(?:\W.*)?"
+    r"|rejected|skipped|pending|time(?:d )?out|invalid|inconclusive|indeterminate|equivocal|uncertain"
+)
+_NOT_READ = {"pending", "notread", "unread", "unlabelled", "unlabeled"}
+_NOTHING = {
+    "none",
+    "normal",
+    "nofinding",
+    "nofindings",
+    "negative",
+    "clear",
+    "healthy",
+    "nad",
+    "unremarkable",
+}
+_NEGATIONS = {"no", "not", "non", "without", "absent", "negative"}
+
+
+class ReadScores(NamedTuple):
+    values: pd.Series
+    worded: pd.Series
+    """Rows with a yes or no among numbers, or with a bound such as `<0.01`."""
+    known: tuple[float, float] = (-np.inf, np.inf)
+    """A threshold outside this range would fall among scores that are given only as a bound."""
+
+
+def as_scores(column: pd.Series) -> ReadScores:
+    """Numbers, `Positive` or `Negative`, bounds such as `<0.01`, and NaN for the likes of `Not processed`."""
+    try:
+        return ReadScores(as_numbers(column), pd.Series(False, column.index))
+    except InputError:
+        pass
+    text = as_text(column).str.lower().str.replace(r"[\s_]+", " ", regex=True)
+    words = text[text.str.match(r"[a-z]")].drop_duplicates()
+    text = text.mask(text.isin(words[words.str.fullmatch(_NO_RESULT) | words.map(is_no_answer).eq(True)]))
+    call = text.map(LABEL_WORDS).astype(float)
+    below, above = text.str.match("[<≤]"), text.str.match("[>≥]")
+    numbers = as_numbers(text.mask(call.notna()).str.lstrip("<>≤≥= "))
+    values = numbers.mask(below, np.nextafter(numbers, -np.inf)).mask(above, np.nextafter(numbers, np.inf))
+    # Beyond every number, so that any threshold agrees with the word.
+    values = values.mask(call == 1, np.fmax(numbers.max(), 1)).mask(call == 0, np.fmin(values.min(), 0))
+    known = (np.fmax(numbers[below].max(), -np.inf), np.fmin(numbers[above].min(), np.inf))
+    return ReadScores(values, below | above | (call.notna() & numbers.notna().any()), known)
+
+
+def item_words(item: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"^-?\d+(?:\.\d+)?|\d+|[^\W\d_]+|[?+]", item.strip(" '\"").casefold()))
+
+
+def item_key(item: str) -> str:
+    """What spellings of one finding share, such as `Pleural_Thickening` and `pleural thickening`."""
+    return "".join(item_words(item))
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A column whose cells each name a class, or list findings: `Effusion|Mass`, `a; b` or `['a', 'b']`."""
+
+    cells: pd.Series
+    codes: np.ndarray
+    """Each row's place in `lists`."""
+    lists: list[set[str] | None]
+    """The keys in each distinct cell; None where nothing is stated."""
+    spellings: dict[str, str]
+    has_several: bool
+
+    @classmethod
+    def of(cls, cells: pd.Series) -> Self:
+        codes, distinct = pd.factorize(as_text(cells).fillna(""))
+        separator = next((mark for mark in "|;," if any(mark in cell for cell in distinct)), "|")
+        lists: list[set[str] | None] = []
+        spellings: dict[str, str] = {}
+        for cell in distinct:
+            if (
+                cell.casefold() in MISSING_WORDS
+                or is_no_answer(cell.casefold())
+                or item_key(cell) in _NOT_READ
+            ):
+                lists.append(None)
+                continue
+            items = {item_key(item): item.strip(" '\"") for item in cell.strip("[]{}").split(separator)}
+            items.pop("", None)
+            spellings = items | spellings
+            lists.append({*items, item_key(cell)})  # a class's own name may hold a comma
+        return cls(cells, codes, lists, spellings, any(separator in cell for cell in distinct))
+
+    def has(self, name: str) -> bool:
+        return any(keys and item_key(name) in keys for keys in self.lists)
+
+    def labels(self, names: Sequence[str], audited: Sequence[str]) -> pd.Series:
+        """1 where any of `names` is listed, 0 where none is, and NaN where nothing is stated."""
+        wanted = set(map(item_key, names))
+        for name in names:
+            self._refuse_qualified(name, wanted | set(map(item_key, audited)))
+        values = np.array([np.nan if keys is None else float(bool(keys & wanted)) for keys in self.lists])
+        return pd.Series(values[self.codes], self.cells.index)
+
+    def blanks_may_mean_none(self) -> bool:
+        has_word = bool(_NOTHING & self.spellings.keys()) or any(keys == {""} for keys in self.lists)
+        return self.has_several and not has_word and bool(as_text(self.cells).isna().any())
+
+    def _refuse_qualified(self, name: str, distinct: set[str]) -> None:
+        """`Left effusion` or `Effusion?` would silently count as no effusion."""
+        own = set(item_words(name))
+        for key, item in self.spellings.items():
+            words = set(item_words(item))
+            if own < words and key not in distinct and not (words - own) & _NEGATIONS:
+                raise InputError(
+                    f"Column {self.cells.name!r} has both {name!r} and {item!r}. Say whether that counts as {name}: "
+                    "`recode` it in a protocol, to that name or to another."
+                )
+
+
+def recoded(cells: pd.Series, words: Words) -> pd.Series:
+    """Each cell or, in a list such as `A|B`, each item."""
+    whole, text = recode(cells, words), as_text(cells)
+    lists = pd.Series(text[(whole == text) & text.str.contains("[|;]")].unique(), dtype="str")
+    items = recode(lists.str.split("[|;]").explode(), words).dropna()
+    by_cell = items.groupby(level=0).agg("|".join).reindex(lists.index).set_axis(lists)
+    return whole.mask(text.isin(lists), text.map(by_cell)).astype("str").rename(cells.name)

@@ -1,0 +1,93 @@
+"""The verdict on a model's gaps, with its reasons."""
+
+import math
+from collections.abc import Iterator
+
+import pandas as pd
+
+from fairscale_ray.auditing.assumptions import piloted
+from fairscale_ray.auditing.power import POWER, patients_needed
+from fairscale_ray.auditing.result import Audit
+from fairscale_ray.auditing.verdicts import FAIL, INCONCLUSIVE, MOST_UNCOVERED, PASS
+from fairscale_ray.common.errors import InputError
+from fairscale_ray.report.cautions import too_small
+from fairscale_ray.report.checks import DECLINED
+from fairscale_ray.report.section import Callout
+from fairscale_ray.report.summaries import judged_gaps, margin_named, where
+from fairscale_ray.report.wording import TONES, heading, listed, metric_name, needed, who
+
+
+def gap_verdicts(audit: Audit, among: list[str]) -> Iterator[Callout]:
+    if audit.settings.margin is None:
+        judged = "no gap" if audit.verdict else "nothing"
+        yield Callout("No verdict", f"No margin, the largest acceptable gap, was set, so {judged} is judged.")
+    for verdict in (FAIL, INCONCLUSIVE, PASS):
+        if methods := [
+            method for method, given in audit.verdicts.items() if given == verdict and method in among
+        ]:
+            title = (
+                f"Gaps: {verdict}" if len(audit.floors) or len(audit.non_inferiority) else heading(verdict)
+            )
+            yield Callout(
+                title, f"For {listed(methods, 30)}, {' '.join(reasons(audit, methods))}", TONES[verdict]
+            )
+
+
+def reasons(audit: Audit, methods: list[str]) -> Iterator[str]:
+    """Why these methods got the verdict that they share. The first sentence carries on from their names."""
+    margin, verdict = margin_named(audit), audit.verdicts[methods[0]]
+    metrics = listed(map(metric_name, audit.settings.verdict_metrics))
+    rows = where(judged_gaps(audit), method=methods)
+    at_chance = {method: audit.at_chance[method] for method in methods if audit.at_chance[method]}
+    if verdict == FAIL:
+        failed = where(rows, verdict=FAIL).sort_values("low", ascending=False)
+        which = listed((failed["metric"].map(metric_name) + " by " + failed["attribute"]).unique(), 4)
+        yield f"at least one gap is larger than {margin}, beyond what chance explains. See {which}."
+    elif verdict == PASS:
+        yield f"every gap in {metrics} is shown to be smaller than {margin}."
+        yield from _not_covered(audit, methods)
+    elif set(methods) <= audit.declined:
+        yield DECLINED
+    elif len(at_chance) == len(methods):
+        yield "there can be no pass, however small the gaps."
+    else:
+        yield f"these data cannot show whether the gaps in {metrics} are all within {margin}."
+        yield from _what_would_settle(audit, rows[~rows["method"].isin(list(at_chance))])
+    if at_chance:
+        labels = dict.fromkeys(label for each in at_chance.values() for label in each)
+        subject = (
+            "It is"
+            if len(methods) == 1
+            else f"{listed(at_chance, 30)} {'is' if len(at_chance) == 1 else 'are'}"
+        )
+        yield f"{subject} not shown to do better than chance on {listed(labels, 4)}."
+
+
+def _not_covered(audit: Audit, methods: list[str]) -> Iterator[str]:
+    small = too_small(audit, methods).drop_duplicates(["attribute", "group"])
+    if groups := [who(row.attribute, row.group) for row in small.itertuples()]:
+        yield (
+            f"The verdict does not cover {listed(groups, 6)}: too few to judge, and under {MOST_UNCOVERED:.0%} of "
+            "the patients."
+        )
+
+
+def _what_would_settle(audit: Audit, rows: pd.DataFrame) -> Iterator[str]:
+    if (rows["verdict"] == FAIL).any():
+        yield "Some gaps fail singly, but not once the number of checks is allowed for."
+    try:
+        assumed = (
+            piloted(audit, rows["method"].iloc[0], audit.settings.verdict_metrics) if len(rows) else None
+        )
+    except InputError:  # a finding with too few cases to plan from, which the cautions name
+        return
+    if assumed and assumed.likeliest:
+        assumed = assumed.for_gaps(audit.settings, audit.criteria)
+        need = patients_needed(assumed.likeliest, assumed.others)
+        if need.high < audit.population.patients:
+            yield "A fair model would most likely have passed on this many patients, so a gap may lie near the margin."
+        elif not math.isinf(need.patients):
+            yield (
+                f"A fair model needs about {needed(*need[:3], figures=2)} like these for an {POWER:.0%} "
+                f"chance to pass, most of all for {need.hardest.name}."
+            )
