@@ -4,12 +4,12 @@ A pilot gives the groups' sizes and the performance over all patients. Its gaps 
 and the patients needed would swing a thousandfold with them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import product
-from statistics import NormalDist
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from fairscale_ray.auditing.criteria import Criteria
 from fairscale_ray.auditing.power import Check
@@ -17,97 +17,72 @@ from fairscale_ray.auditing.result import Audit
 from fairscale_ray.auditing.settings import AuditSettings
 from fairscale_ray.common.errors import InputError
 
-STATED_LABEL, STATED_ATTRIBUTE = "the finding", "group"
+STATED_LABEL = "the finding"
 RATE_DOUBT, PREVALENCE_DOUBT = 0.05, 0.2  # how far stated figures may be out: in points, and as a share
-_DRAWS = 200
+_DRAWS = 400
 _PRIOR_CASES = 5  # how firmly a group's prevalence is drawn towards the whole pilot's
-_NORMAL = NormalDist()
 
 
-@dataclass(frozen=True)
-class Assumed:
-    """Checks with no limit yet, as they are likeliest to be, and as else they may be."""
-
-    likeliest: list[Check]
-    others: list[list[Check]]
-
-    def limited(self, change: Callable[[Check], Check | None]) -> "Assumed":
-        """With each check changed or, for None, left out."""
-        likeliest, *others = (
-            [new for old in each if (new := change(old))] for each in (self.likeliest, *self.others)
+def with_margins(checks: Sequence[Check], settings: AuditSettings, criteria: Criteria) -> list[Check]:
+    """Those whose gaps are judged."""
+    return [
+        replace(
+            each,
+            margin=criteria.margins.limit(each.label, each.metric, settings.margin),
+            watched=criteria.watched,
         )
-        return Assumed(likeliest, others)
-
-    def of_label(self, label: str) -> "Assumed":
-        return self.limited(lambda check: check if check.label == label else None)
-
-    def for_gaps(self, settings: AuditSettings, criteria: Criteria) -> "Assumed":
-        def with_margin(check: Check) -> Check | None:
-            if check.metric not in settings.verdict_metrics or settings.margin is None:
-                return None
-            margin = criteria.margins.limit(check.label, check.metric, settings.margin)
-            return replace(check, margin=margin, watched=criteria.watched)
-
-        return self.limited(with_margin)
-
-    def for_floors(self, criteria: Criteria) -> "Assumed":
-        def with_floor(check: Check) -> Check | None:
-            floor = criteria.floors.limit(check.label, check.metric)
-            return None if np.isnan(floor) else replace(check, floor=floor, watched=criteria.watched)
-
-        return self.limited(with_floor)
+        for each in checks
+        if each.metric in settings.verdict_metrics and settings.margin is not None
+    ]
 
 
-def stated(shares: np.ndarray, prevalence: float, tpr: float, fpr: float, reference: int | None) -> Assumed:
-    """One image a patient, and normal scores."""
+def with_floors(checks: Sequence[Check], criteria: Criteria) -> list[Check]:
+    """Those that have one."""
+    floors = ((each, criteria.floors.limit(each.label, each.metric)) for each in checks)
+    return [
+        replace(each, floor=floor, watched=criteria.watched) for each, floor in floors if not np.isnan(floor)
+    ]
 
-    def checks(prevalence: float, tpr: float, fpr: float) -> list[Check]:
-        separation = _NORMAL.inv_cdf(tpr) - _NORMAL.inv_cdf(fpr)
-        placements = np.array(
-            [_NORMAL.cdf(separation + _NORMAL.inv_cdf(at)) for at in np.arange(0.5, 500) / 500]
-        )
-        auroc, scarcer, called = (
-            placements.mean(),
-            min(prevalence, 1 - prevalence),
-            prevalence * tpr + (1 - prevalence) * fpr,
-        )
-        figures = {
-            "tpr": (tpr, prevalence, 1.0),
-            "fpr": (fpr, 1 - prevalence, 1.0),
-            "auroc": (auroc, scarcer, placements.var() / (1 - scarcer) / (auroc * (1 - auroc))),
-            "precision": (prevalence * tpr / called, called, 1.0),
-            "error_rate": (prevalence * (1 - tpr) + (1 - prevalence) * fpr, 1.0, 1.0),
-            "selection_rate": (called, 1.0, 1.0),
-        }
-        return [
-            Check(
-                STATED_LABEL,
-                STATED_ATTRIBUTE,
-                metric,
-                value,
-                shares,
-                shares * used,
-                inflation,
-                reference=reference,
-            )
-            for metric, (value, used, inflation) in figures.items()
-        ]
 
+def stated(
+    shares: np.ndarray, prevalence: float, tpr: float, fpr: float, reference: int | None
+) -> list[Check]:
+    """One image a patient, and normal scores. The other scenarios have each figure a little higher or lower."""
     rarer = min(prevalence, 1 - prevalence) * PREVALENCE_DOUBT
-    corners = product((-rarer, rarer), (-RATE_DOUBT, RATE_DOUBT), (-RATE_DOUBT, RATE_DOUBT))
-    others = [checks(*np.clip(np.add((prevalence, tpr, fpr), corner), 1e-6, 0.999)) for corner in corners]
-    return Assumed(checks(prevalence, tpr, fpr), others)
+    errors = [(0, 0, 0), *product((-rarer, rarer), (-RATE_DOUBT, RATE_DOUBT), (-RATE_DOUBT, RATE_DOUBT))]
+    ill, found, alarmed = np.clip(np.add((prevalence, tpr, fpr), errors), 1e-6, 1 - 1e-6).T
+    # Each positive's share of the negatives that score lower: their mean is the AUROC, and their spread its error.
+    placements = ndtr((ndtri(found) - ndtri(alarmed))[:, None] + ndtri(np.arange(0.5, 500) / 500))
+    auroc, scarcer, called = placements.mean(1), np.minimum(ill, 1 - ill), ill * found + (1 - ill) * alarmed
+    figures = {
+        "tpr": (found, ill, 1.0),
+        "fpr": (alarmed, 1 - ill, 1.0),
+        "auroc": (auroc, scarcer, (placements.var(1) / (1 - scarcer) / (auroc * (1 - auroc)))[0]),
+        "precision": (ill * found / called, called, 1.0),
+        "error_rate": (ill * (1 - found) + (1 - ill) * alarmed, np.ones(len(ill)), 1.0),
+        "selection_rate": (called, np.ones(len(ill)), 1.0),
+    }
+    return [
+        Check(
+            STATED_LABEL,
+            "group",
+            metric,
+            value,
+            shares,
+            np.outer(used, shares),
+            inflation,
+            reference=reference,
+        )
+        for metric, (value, used, inflation) in figures.items()
+    ]
 
 
-def piloted(audit: Audit, method: str, metrics: Sequence[str]) -> Assumed:
-    drawn = list(_piloted_checks(audit, method, metrics))
-    likeliest, *others = ([each[at] for each in drawn] for at in range(1 + _DRAWS)) if drawn else [[]]
-    return Assumed(likeliest, others)
-
-
-def _piloted_checks(audit: Audit, method: str, metrics: Sequence[str]) -> Iterator[list[Check]]:
+def piloted(audit: Audit, method: str, metrics: Sequence[str]) -> Iterator[Check]:
+    """The other scenarios are drawn from what the pilot leaves in doubt."""
     population, each = audit.population, audit.precision[method]
     random = np.random.default_rng(0)
+    groupings = [by for by in population.groupings[1:] if by.is_compared.sum() > 1]
+    shares = [by.membership.count().patients[by.is_compared] / population.patients for by in groupings]
     for (at, label), metric in product(enumerate(population.labels), metrics):
         cell = (at, each.metrics.index(metric))
         value, patients, size = each.value[cell][0], each.patients[cell][0], each.size[cell][0]
@@ -120,18 +95,19 @@ def _piloted_checks(audit: Audit, method: str, metrics: Sequence[str]) -> Iterat
         trials = value * (1 - value) / variance if variance > 1e-12 else size
         hits, misses = value * trials + 0.5, (1 - value) * trials + 0.5
         values = np.append(hits / (hits + misses), random.beta(hits, misses, _DRAWS))
-        for by in population.groupings[1:]:
-            if by.is_compared.sum() < 2:
-                continue
-            shares = by.membership.count().patients[by.is_compared] / population.patients
-            used = _shares_used(
-                each.patients[cell][by.compared], shares * patients, population.patients, random
+        for by, own in zip(groupings, shares, strict=True):
+            used = _shares_used(each.patients[cell][by.compared], own * patients, population.patients, random)
+            yield Check(
+                label,
+                by.attribute,
+                metric,
+                values,
+                own,
+                used,
+                patients / trials,
+                size / patients,
+                reference=by.reference,
             )
-            check = Check(label, by.attribute, metric, 0, shares, used[0], patients / trials, size / patients)
-            yield [
-                replace(check, value=one, used=other, reference=by.reference)
-                for one, other in zip(values, used, strict=True)
-            ]
 
 
 def _shares_used(

@@ -1,6 +1,5 @@
 """Where a gap in TPR or FPR lies: in ranking, in where the threshold falls, or in what a score means."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from fairscale_ray.auditing.matching import Match, overall_tpr
 from fairscale_ray.auditing.measure import Scored
 from fairscale_ray.auditing.metrics import ALPHA, MACRO
 from fairscale_ray.auditing.population import Population
+from fairscale_ray.common.side_by_side import side_by_side
 from fairscale_ray.common.small_cells import enough
 
 RANKING, THRESHOLD, CALIBRATION = "ranking", "threshold", "calibration"
@@ -21,26 +21,26 @@ COLUMNS = [
     *(part + end for part in (RANKING, THRESHOLD, CALIBRATION) for end in ("", "_low", "_high")),
     "lies_in",
 ]
-_RESAMPLES = 256
+_RESAMPLES = 200
 _ROWS_A_BIN, _MOST_BINS = 50, 500
 _Z = float(quantile(ALPHA / 2, 0))
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def gap_causes(
-    population: Population, models: Sequence[Scored], gaps: pd.DataFrame, seed: int
-) -> pd.DataFrame:
+def gap_causes(population: Population, model: Scored, gaps: pd.DataFrame, seed: int) -> pd.DataFrame:
     """A row for each gap that is larger than noise, between its worst and its best group."""
-    gaps = gaps[gaps["metric"].isin(["tpr", "fpr"]) & (gaps["low"] > 0) & (gaps["label"] != MACRO)]
+    gaps = gaps[
+        (gaps["method"] == model.method)
+        & gaps["metric"].isin(["tpr", "fpr"])
+        & (gaps["low"] > 0)
+        & (gaps["label"] != MACRO)
+    ]
     resamples = Resamples.draw(population.patients, _RESAMPLES, seed)
-    by_method, groupings = (
-        {each.method: each for each in models},
-        {by.attribute: by for by in population.groupings},
-    )
-    lines = []
-    for gap in gaps.itertuples():
+    groupings = {by.attribute: by for by in population.groupings}
+
+    def line(gap: Any) -> list[object]:
         label, by = population.labels.index(gap.label), groupings[gap.attribute]
-        truth, (score, threshold) = population.truth[:, label], by_method[gap.method].column(label)
+        truth, (score, threshold) = population.truth[:, label], model.column(label)
         worst, best = (
             (by.group == by.names.index(name)) & ~np.isnan(truth)
             for name in (gap.worst_group, gap.best_group)
@@ -53,8 +53,9 @@ def gap_causes(
         scored = (worst | best) & ~np.isnan(score)
         risk = _risk_at_equal_scores(truth[scored], score[scored], worst[scored], population.patient[scored])
         lies_in = _lies_in(gap, ranking, placing, risk)
-        lines.append([*(getattr(gap, name) for name in _GAP), *ranking, *placing, *risk, lies_in])
-    return pd.DataFrame(lines, columns=COLUMNS)
+        return [*(getattr(gap, name) for name in _GAP), *ranking, *placing, *risk, lies_in]
+
+    return pd.DataFrame(side_by_side(line, gaps.itertuples()), columns=COLUMNS)
 
 
 def _parts(
@@ -91,7 +92,7 @@ def _risk_at_equal_scores(
     if not len(score):
         return np.full(3, np.nan)
     count = int(np.clip(len(score) // _ROWS_A_BIN, 5, _MOST_BINS))
-    band = np.searchsorted(np.quantile(score, np.arange(1, count) / count), score)
+    band = np.searchsorted(np.sort(score)[len(score) * np.arange(1, count) // count], score)
     group, outcome = (
         each - np.bincount(band, each)[band] / np.bincount(band)[band] for each in (in_worst, truth)
     )

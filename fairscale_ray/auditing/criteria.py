@@ -45,5 +45,7 @@ class Criteria:
     """Per attribute, the group that gaps are measured from."""
     every_label: bool = False
     """Models are compared on all labels at once, which share one error rate."""
+    matched: bool = True
+    """Models are also compared at the first one's overall TPR."""
     watched: bool = False
     """The audit is repeated as patients arrive, so its intervals must hold at every look."""

@@ -52,7 +52,8 @@ def audit_scores(
                 f"{model.method} has scores of shape {model.scores.shape}, not {population.truth.shape}"
             )
         by_method.setdefault(model.method, []).append(model)
-    left_out = set(() if settings.adjust_for else ADJUSTED) | set(() if len(by_method) > 1 else MATCHED)
+    is_matched = criteria.matched and len(by_method) > 1
+    left_out = set(() if settings.adjust_for else ADJUSTED) | set(() if is_matched else MATCHED)
     if any(population.lacks(model.scores) for model in models):
         # A model must not pass by giving no result for the patients whom it finds hard.
         judged = dict.fromkeys([*settings.verdict_metrics, *NO_RESULT])
@@ -65,7 +66,7 @@ def audit_scores(
     )
 
     reference, *others = by_method.values()
-    match_tpr = tpr_to_match(population, resamples, reference) if others else None
+    match_tpr = tpr_to_match(population, resamples, reference) if is_matched else None
     before = tables.add_method(reference, match_tpr)
     for runs in others:
         after = tables.add_method(runs, match_tpr)

@@ -110,14 +110,12 @@ class Estimates:
         slack = self.slack / np.sqrt(growth)[..., None]
         kind, lowest = self.trait("interval"), self.trait("lowest")
 
-        wilson = wilson_bounds(self.value, variance, size, z)
-        normal = _normal_bounds(self.value, variance, size, z, slack)
-        logarithmic = _logarithmic_bounds(self.value, variance, size, z)
-        low, high = np.select(
-            [kind == "wilson", kind == "log"],
-            [wilson.clip(lowest, 1), logarithmic],
-            default=normal.clip(lowest, 1),
-        )
+        bounds = wilson_bounds(self.value, variance, size, z).clip(lowest, 1)
+        if (kind != "wilson").any():
+            normal = _normal_bounds(self.value, variance, size, z, slack).clip(lowest, 1)
+            logarithmic = _logarithmic_bounds(self.value, variance, size, z)
+            bounds = np.select([kind == "normal", kind == "log"], [normal, logarithmic], bounds)
+        low, high = bounds
         return np.minimum(low, self.value), np.maximum(high, self.value)
 
 

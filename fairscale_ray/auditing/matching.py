@@ -81,28 +81,40 @@ def _totals(
     )
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _tally(cell, cells, level, cuts, pool, start, count):  # type: ignore[no-untyped-def]
-    totals, highest = np.zeros((cells, count)), cuts.max()
+    totals, always = np.zeros((cells, count)), np.zeros((cells, count), np.int32)
+    lowest, highest = cuts.min(), cuts.max()
     for row in range(len(cell)):
-        if level[row] < highest:
-            draws, total = pool[start[row] :], totals[cell[row]]
+        draws = pool[start[row] :]
+        if (
+            level[row] + 1 <= lowest
+        ):  # most rows lie beyond every resample's cut, and whole numbers add faster
+            whole = always[cell[row]]
+            for lane in range(count):
+                whole[lane] += draws[lane]
+        elif level[row] < highest:
+            total = totals[cell[row]]
             for lane in range(count):
                 total[lane] += draws[lane] * min(max(cuts[lane] - level[row], 0.0), 1.0)
-    return totals
+    return totals + always
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True, error_model="numpy")
 def _cuts(level, wanted, pool, start, count):  # type: ignore[no-untyped-def]
     """Per resample, the lowest cut that finds the `wanted` number of these positive rows, or else them all."""
     cuts, found, tied = np.zeros(count), np.zeros(count), np.zeros(count)
     for row in range(len(level)):
+        draws = pool[start[row] :]
         for lane in range(count):
-            tied[lane] += pool[start[row] + lane]
+            tied[lane] += draws[lane]
         if row + 1 == len(level) or level[row + 1] != level[row]:
             for lane in range(count):
-                if tied[lane] and found[lane] < wanted[lane] - 1e-6:
-                    cuts[lane] = level[row] + min((wanted[lane] - found[lane]) / tied[lane], 1.0)
+                lacking = wanted[lane] - found[lane]
+                cut = level[row] + min(lacking / max(tied[lane], 1.0), 1.0)
+                cuts[lane] = (
+                    cut if (tied[lane] > 0) & (lacking > 1e-6) else cuts[lane]
+                )  # no branch, for speed
                 found[lane] += tied[lane]
                 tied[lane] = 0.0
     return cuts

@@ -12,6 +12,7 @@ from fairscale_ray.auditing.matching import Match, overall_tpr
 from fairscale_ray.auditing.metrics import ADJUSTED, MATCHED, METRICS
 from fairscale_ray.auditing.population import Grouping, Population
 from fairscale_ray.auditing.standardise import standard_weights
+from fairscale_ray.common.side_by_side import side_by_side
 from fairscale_ray.common.small_cells import enough
 
 NO_THRESHOLD, NOT_PROBABILITIES = "no threshold", "scores are not probabilities"
@@ -76,19 +77,23 @@ def measure(
 ) -> Estimates:
     """Several labels are followed by their macro average. The matched metrics need `match_tpr`."""
     raw = [name for name in metrics if name not in ADJUSTED]
-    by_grouping: list[list[Estimates]] = [[] for _ in population.groupings]
-    for label, truth in enumerate(population.truth.T):
-        score, threshold = model.column(label)
+
+    def measure_label(label: int) -> list[Estimates]:
+        truth, (score, threshold) = population.truth[:, label], model.column(label)
         column = _Column.of(truth, score, threshold)
         match = None
         if match_tpr is not None:
             match = Match.fit(truth, score - threshold, match_tpr[label], population.patient, resamples)
-        for grouping, parts in zip(population.groupings, by_grouping, strict=True):
+        parts = []
+        for grouping in population.groupings:
             part = _estimate(column, grouping, population.patient, resamples, raw, np.ones(len(truth)), match)
             if len(raw) < len(metrics):
                 part = joined([part, _standardised(column, grouping, population.patient, resamples, part)], 1)
             parts.append(part)
-    each = [joined(parts, 0) for parts in by_grouping]
+        return parts
+
+    by_label = side_by_side(measure_label, range(len(population.labels)))
+    each = [joined(list(parts), 0) for parts in zip(*by_label, strict=True)]
     if len(population.labels) > 1:
         macros = (
             over_labels(part, by.is_compared) for part, by in zip(each, population.groupings, strict=True)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,16 +24,17 @@ _RANGE = (0.05, 0.95)
 
 @dataclass(frozen=True)
 class Check:
-    """One metric of one label by one attribute, as it is taken to be in truth."""
+    """One metric of one label by one attribute, as it may be in truth. Of the scenarios, the first is the likeliest."""
 
     label: str
     attribute: str
     metric: str
-    value: float
+    value: np.ndarray
+    """[scenario]"""
     shares: np.ndarray
     """Each group's share of all patients."""
     used: np.ndarray
-    """The share of all patients who are in each group and whom the metric rests on, such as its positives."""
+    """[scenario, group]: the share of all patients who are in that group and whom the metric rests on."""
     inflation: float = 1.0
     """The metric's variance, over that of a plain proportion with one image from each of those patients."""
     evenness: float = 1.0
@@ -49,30 +51,40 @@ class Check:
     def name(self) -> str:
         return f"{METRICS[self.metric].title} for {self.label} by {self.attribute}"
 
-    @property
-    def values(self) -> np.ndarray:
-        smallest = np.arange(len(self.used)) == np.where(self._must_be_judged, self.used, np.inf).argmin()
-        return np.clip(self.value - smallest * self.gap * (METRICS[self.metric].better or 1), 0, 1)
-
-    @property
+    @cached_property
     def _must_be_judged(self) -> np.ndarray:
         by_size = np.argsort(self.shares)
         return self.shares[by_size].cumsum()[np.argsort(by_size)] >= MOST_UNCOVERED
 
-    @property
-    def slack(self) -> float:
-        """How far the truth lies on the passing side of the limit."""
+    @cached_property
+    def _values(self) -> np.ndarray:
+        """[scenario, group]"""
+        smallest = (
+            np.arange(len(self.shares)) == np.where(self._must_be_judged, self.used[0], np.inf).argmin()
+        )
+        return np.clip(self.value[:, None] - smallest * self.gap * (METRICS[self.metric].better or 1), 0, 1)
+
+    @cached_property
+    def _slack(self) -> np.ndarray:
+        """[scenario]: how far the truth lies on the passing side of the limit."""
         if math.isnan(self.floor):
-            return self.margin - self.gap
-        return float(((self.values - self.floor) * METRICS[self.metric].better).min())
+            return np.full(len(self.value), self.margin - self.gap)
+        return ((self._values - self.floor) * METRICS[self.metric].better).min(1)
 
     @property
-    def hardness(self) -> float:
-        """Roughly the patients that this check alone needs, by the normal approximation."""
-        used = np.sort(self.used[self._must_be_judged])[: 2 if math.isnan(self.floor) else 1]
-        slack = abs(self.slack) or 1e-9
-        variance = (self.value * (1 - self.value) + slack / 4) * self.inflation * (1 / used).sum()
-        return max(8 * variance / slack**2, 1.3 * FEWEST_PATIENTS / used[0])
+    def is_breached(self) -> bool:
+        return bool(self._slack[0] < 0)
+
+    @cached_property
+    def hardness(self) -> np.ndarray:
+        """[scenario]: roughly the patients that this check alone needs, by the normal approximation.
+
+        It is vast where the truth lies across the limit from the likeliest, since any value between is likely too.
+        """
+        used = np.sort(self.used[:, self._must_be_judged])[:, : 2 if math.isnan(self.floor) else 1]
+        slack = np.maximum(-self._slack if self.is_breached else self._slack, 1e-9)
+        variance = (self.value * (1 - self.value) + slack / 4) * self.inflation * (1 / used).sum(1)
+        return np.maximum(8 * variance / slack**2, 1.3 * FEWEST_PATIENTS / used[:, 0])
 
     def chances(self, patients: int, runs: int, checks: int) -> tuple[float, float]:
         """Of passing, and of failing as one of so many checks."""
@@ -80,10 +92,10 @@ class Check:
         covered = ~each.eligible @ self.shares < MOST_UNCOVERED
         if math.isnan(self.floor):
             passes = gap_high(each) < self.margin
-            fails = gap_low(each, ALPHA / checks) > self.margin if self.slack < 0 else 0
+            fails = gap_low(each, ALPHA / checks) > self.margin if self.is_breached else 0
         else:
             better = METRICS[self.metric].better
-            near, far = each.bounds(ALPHA / 2), each.bounds(ALPHA / checks / len(self.used))
+            near, far = each.bounds(ALPHA / 2), each.bounds(ALPHA / checks / len(self.shares))
             passes = (((near[better < 0] - self.floor) * better >= 0) | ~each.eligible).all(-1)
             fails = (((far[better > 0] - self.floor) * better < 0) & each.eligible).any(-1)
         return float(np.mean(passes & covered)), float(np.mean(fails))
@@ -91,9 +103,9 @@ class Check:
     def _simulated(self, patients: int, runs: int) -> Estimates:
         """Each run takes the place of a label."""
         random = np.random.default_rng(0)
-        count = random.binomial(patients, self.used, (runs, 1, len(self.used)))
+        count = random.binomial(patients, self.used[0], (runs, 1, len(self.shares)))
         trials = np.maximum(np.rint(count / self.inflation), 1).astype(int)
-        value = random.binomial(trials, self.values) / trials
+        value = random.binomial(trials, self._values[0]) / trials
         error = np.sqrt(value * (1 - value) / trials)
         arrays = (
             value[..., None],
@@ -118,30 +130,24 @@ class Need(NamedTuple):
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def patients_needed(checks: Sequence[Check], others: Sequence[Sequence[Check]], power: float = POWER) -> Need:
-    """For one verdict on all these checks. `others` are the same checks under other likely assumptions."""
-    hardest = _hardest(checks)
-    failing = [each for each in checks if each.slack < 0]
-    mattering = failing or [each for each in checks if each.hardness >= _NEGLIGIBLE * hardest.hardness]
+def patients_needed(checks: Sequence[Check], power: float = POWER) -> Need:
+    """For one verdict on all these checks: a pass on every one or, if any is truly breached, a fail on one."""
+    breached = [each for each in checks if each.is_breached]
+    by_check = np.array([each.hardness for each in breached or checks])
+    hardness = by_check.min(0) if breached else by_check.max(0)
+    hardest = next(each for each in breached or checks if each.hardness[0] == hardness[0])
+    mattering = breached or [each for each in checks if each.hardness[0] >= _NEGLIGIBLE * hardness[0]]
     runs = max(_RUNS // len(mattering) ** 2, _FEWEST_RUNS)
 
     def chance(patients: int) -> float:
         passes, fails = np.transpose([each.chances(patients, runs, len(checks)) for each in mattering])
-        return float(1 - np.prod(1 - fails) if failing else np.prod(passes))
+        return float(1 - np.prod(1 - fails) if breached else np.prod(passes))
 
-    patients = _least(lambda tried: chance(tried) >= power, hardest.hardness / 2)
-    ratios = [_hardest(each).hardness / hardest.hardness for each in others]
-    low, high = np.quantile(ratios, _RANGE, method="nearest")
+    patients = _least(lambda tried: chance(tried) >= power, hardness[0] / 2)
+    low, high = np.quantile(hardness / hardness[0], _RANGE, method="nearest")
     return Need(
         _rounded(patients), _rounded(patients * min(low, 1)), _rounded(patients * max(high, 1)), hardest
     )
-
-
-def _hardest(checks: Sequence[Check]) -> Check:
-    """A pass waits for every check, and a fail for the easiest of those that are truly beyond their limit."""
-    if failing := [each for each in checks if each.slack < 0]:
-        return min(failing, key=lambda each: each.hardness)
-    return max(checks, key=lambda each: each.hardness)
 
 
 def _least(suffices: Callable[[int], bool], start: float) -> float:

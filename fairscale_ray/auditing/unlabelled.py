@@ -30,7 +30,10 @@ def audit_selection(
         primary=Primary(metric="selection_rate"),
     )
     unjudged = Criteria(
-        references=criteria.references, every_label=criteria.every_label, watched=criteria.watched
+        references=criteria.references,
+        every_label=criteria.every_label,
+        matched=False,
+        watched=criteria.watched,
     )
     # These rates do not depend on the labels, so any will do.
     audit = audit_scores(

@@ -1,6 +1,7 @@
 """The commands that need only a table of scores: `plan`, `audit` and `repair`."""
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -16,21 +17,29 @@ if TYPE_CHECKING:
 
 Table = Annotated[str, typer.Argument(metavar="TABLE", help="The scores: CSV, TSV, xlsx or Parquet.")]
 Share = float | None
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
-    """A small audit is mostly imports, and the collector would scan their objects over and over."""
+def _briskly() -> Iterator[None]:
+    """A small audit is mostly imports, and the collector would scan their objects over and over.
+
+    A large one has threads of its own, and OpenBLAS's would spin on their cores. It reads this setting as it loads.
+    """
     gc.disable()
+    chosen = _BLAS_THREADS in os.environ
+    os.environ.setdefault(_BLAS_THREADS, "1")
     try:
         yield
     finally:
+        if not chosen:
+            del os.environ[_BLAS_THREADS]
         gc.freeze()
         gc.enable()
 
 
 @with_table_options
-@_without_collection()
+@_briskly()
 def audit(table: Table, **options: Any) -> None:
     """Audit any model's scores for gaps between groups of patients, once or over time."""
     from fairscale_ray.auditing.monitoring import DRIFT, PERFORMANCE
@@ -53,7 +62,7 @@ def audit(table: Table, **options: Any) -> None:
 
 
 @with_table_options
-@_without_collection()
+@_briskly()
 def repair(
     table: Table,
     method: Annotated[
@@ -87,7 +96,7 @@ def repair(
 
 
 @with_table_options
-@_without_collection()
+@_briskly()
 def plan(
     pilot: Annotated[
         Name, typer.Argument(metavar="[PILOT]", help="A first table of scores and labels.")

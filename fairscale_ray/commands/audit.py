@@ -64,7 +64,7 @@ def _explained(result: Audit, rows: ScoredRows) -> Audit:
     is_searched = has_threshold and (len(factors) > 1 or factors[0].name not in population.attributes)
     return replace(
         result,
-        causes=gap_causes(population, result.models, result.gaps, seed),
+        causes=gap_causes(population, result.models[-1], result.gaps, seed),
         subgroups=search_subgroups(population, result.models, factors, finding, result.criteria.watched),
         searched=[each.name for each in factors] * is_searched,
     )

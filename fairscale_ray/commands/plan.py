@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from fairscale_ray.auditing import assumptions
-from fairscale_ray.auditing.assumptions import STATED_LABEL, Assumed
+from fairscale_ray.auditing.assumptions import STATED_LABEL, with_floors, with_margins
 from fairscale_ray.auditing.criteria import Criteria
 from fairscale_ray.auditing.metrics import METRICS
-from fairscale_ray.auditing.power import POWER, Need, patients_needed
+from fairscale_ray.auditing.power import POWER, Check, patients_needed
 from fairscale_ray.auditing.settings import AuditSettings
+from fairscale_ray.auditing.verdicts import FAIL, PASS
 from fairscale_ray.common.errors import InputError, some
 from fairscale_ray.common.groups import MOST_GROUPS
 from fairscale_ray.common.tables import Source, write_csv
@@ -72,21 +73,21 @@ def plan(
         raise InputError("Give a pilot, or --shares, --prevalence and --tpr, but not both.")
     else:
         assumed, settings, criteria, notes = _piloted(pilot, settled)
-    claim = (assumed.likeliest[0].label, assumed.likeliest[0].attribute, settings.primary.metric)
+    claim = (assumed[0].label, assumed[0].attribute, settings.primary.metric)
     if gap and claim[2] not in (*settings.verdict_metrics, *criteria.floors.metrics):
         raise InputError(
             f"--gap is a gap in {claim[2]}, which is not judged. Name another with --primary-metric."
         )
-    assumed = assumed.limited(
-        lambda each: replace(each, gap=gap * ((each.label, each.attribute, each.metric) == claim))
-    )
+    assumed = [
+        replace(each, gap=gap * ((each.label, each.attribute, each.metric) == claim)) for each in assumed
+    ]
     notes.append(
         f"The smallest group by {claim[1]} is {gap:g} worse in {METRICS[claim[2]].title} for {claim[0]}."
         if gap
         else "The model treats all groups alike. A true gap near the margin takes far more patients: see --gap."
     )
     table = _needs(
-        {"gaps": assumed.for_gaps(settings, criteria), "floors": assumed.for_floors(criteria)}, power
+        {"gaps": with_margins(assumed, settings, criteria), "floors": with_floors(assumed, criteria)}, power
     )
     patients, low, high = table.loc[table["label"] == _ALL_LABELS, ["patients", "low", "high"]].max()
     if math.isinf(patients):
@@ -97,19 +98,19 @@ def plan(
     return Plan(int(patients), int(low), high if math.isinf(high) else int(high), table, notes)
 
 
-def _needs(verdicts: dict[str, Assumed], power: float) -> pd.DataFrame:
-    def line(verdict: str, label: str, need: Need) -> list[object]:
-        return [verdict, label, "pass" if need.hardest.slack > 0 else "fail", *need[:3], need.hardest.name]
-
+def _needs(verdicts: dict[str, list[Check]], power: float) -> pd.DataFrame:
     lines = []
-    for verdict, assumed in verdicts.items():
-        labels = list(dict.fromkeys(check.label for check in assumed.likeliest))
-        parts = {_ALL_LABELS: assumed} if labels else {}
-        parts |= {label: assumed.of_label(label) for label in labels if len(labels) > 1}
-        lines += [
-            line(verdict, label, patients_needed(each.likeliest, each.others, power))
-            for label, each in parts.items()
+    for verdict, checks in verdicts.items():
+        labels = dict.fromkeys(check.label for check in checks)
+        parts = [(_ALL_LABELS, checks)] if checks else []
+        parts += [
+            (label, [each for each in checks if each.label == label]) for label in labels if len(labels) > 1
         ]
+        for label, own in parts:
+            need = patients_needed(own, power)
+            lines.append(
+                [verdict, label, FAIL if need.hardest.is_breached else PASS, *need[:3], need.hardest.name]
+            )
     return pd.DataFrame(
         lines, columns=["verdict_on", "label", "expected", "patients", "low", "high", "hardest"]
     )
@@ -121,7 +122,7 @@ def _stated(
     prevalence: float | None,
     tpr: float | None,
     fpr: float | None,
-) -> tuple[Assumed, AuditSettings, Criteria, list[str]]:
+) -> tuple[list[Check], AuditSettings, Criteria, list[str]]:
     if given is None or prevalence is None or tpr is None:
         raise InputError(
             "Give --shares, --prevalence and --tpr, or a pilot table with the options of `audit`."
@@ -142,7 +143,7 @@ def _stated(
         protocol.changed(reference={}, non_inferiority={}), [STATED_LABEL], has_threshold=True
     )
     assumed = assumptions.stated(shares, prevalence, tpr, fpr, reference)
-    known = {check.metric for check in assumed.likeliest}
+    known = {check.metric for check in assumed}
     if unknown := {*settings.verdict_metrics, *criteria.floors.metrics} - known:
         raise InputError(f"Planning for {some(sorted(unknown))} needs a pilot.")
     notes = [
@@ -167,7 +168,7 @@ def _shares(given: str | Sequence[float]) -> np.ndarray:
     return shares / shares.sum()
 
 
-def _piloted(pilot: Source, protocol: Protocol) -> tuple[Assumed, AuditSettings, Criteria, list[str]]:
+def _piloted(pilot: Source, protocol: Protocol) -> tuple[list[Check], AuditSettings, Criteria, list[str]]:
     rows = read_rows(pilot, protocol.changed(adjust_for=(), search=()))
     if not rows.labelled or len(rows.models) > 1:
         raise InputError("A pilot needs labels, and the scores of one model.")
@@ -176,8 +177,8 @@ def _piloted(pilot: Source, protocol: Protocol) -> tuple[Assumed, AuditSettings,
     metrics = dict.fromkeys(
         [*(settings.verdict_metrics if settings.margin else ()), *criteria.floors.metrics]
     )
-    assumed = assumptions.piloted(audit, audit.methods[0], list(metrics))
-    if not assumed.likeliest:
+    assumed = list(assumptions.piloted(audit, audit.methods[0], list(metrics)))
+    if not assumed:
         raise InputError(
             "The pilot has fewer than two groups by every attribute, so there is no gap to plan for."
         )

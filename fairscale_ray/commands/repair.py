@@ -66,7 +66,7 @@ def repair_under(
     folder = None if protocol.out is None else Output.folder(protocol.out, "repair")
     if folder:
         folder.reserve(*FINDINGS, RULE, SWEEP)
-    rows = read_rows(table, protocol.changed(every=None, search=()))
+    rows = read_rows(table, protocol.changed(every=None, search=(), adjust_for=()))
     _refuse_unrepairable(rows)
     attributes = rows.protocol.attributes
     by = [
@@ -90,7 +90,9 @@ def repair_under(
     )
     fitter = Fitter(fitting, thresholds, list(dict.fromkeys(by)) or attributes, aim)
     rules = fitter.rules(held_out)
-    audit = replace(judge(held_out, [each.scored(held_out) for each in rules.values()]), protocol=quoted)
+    audit = replace(
+        judge(held_out, [each.scored(held_out) for each in rules.values()], matched=False), protocol=quoted
+    )
     sweep = threshold_sweep(audit.population, audit.models[0].scores, (fitting.truth, fitter.scores))
     result = Repairs(method, rules, audit, sweep, pd.DataFrame(fitter.findings).drop(columns="shifts"))
     if folder:

@@ -89,10 +89,13 @@ class Rows:
         return np.where((codes < 0).any(0), -1, np.ravel_multi_index(tuple(codes), sizes, mode="clip"))
 
     def cell_names(self, attributes: Sequence[str]) -> np.ndarray:
+        cells = self.cells(attributes) if attributes else np.zeros(len(self), int)
+        _, examples, cell = np.unique(cells, return_index=True, return_inverse=True)
         columns = [
-            np.array([*self.group_names[name], None], object)[self.groups[name]] for name in attributes
+            np.array([*self.group_names[name], None], object)[self.groups[name][examples]]
+            for name in attributes
         ]
-        return join_groups(columns, len(self))
+        return join_groups(columns, len(examples))[cell]
 
     def by_cell(self, attributes: Sequence[str]) -> dict[str, np.ndarray]:
         """A mask of the rows in each combination of groups that occurs, in order of name."""

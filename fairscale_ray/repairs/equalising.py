@@ -55,6 +55,8 @@ class Equaliser:
     """`tpr`, `fpr` or `both`."""
     budget: float
     """The most within-group AUROC that it may cost."""
+    trades: bool = False
+    """One rate's gap may open as the other's closes, so long as it stays below what the larger of the two was."""
 
     def fit(self, labels: np.ndarray, logits: np.ndarray) -> list[Repair]:
         """For one label, a repair per attribute."""
@@ -103,9 +105,14 @@ class Equaliser:
             return 1.0, ""
         widest = np.maximum(rates.gaps(logits), 1)
         least_auroc = _within_group_auroc(rates.positive, groups, logits) - self.budget
+        spreads, attribute = rates.spreads(logits), rates.attribute[[block.start for block in rates.blocks]]
+        larger = np.array([spreads[attribute == each].max() for each in attribute])
         limit = ""
         for step in STEPS[:-1]:
-            if (rates.gaps(logits + step * move) > widest).any():
+            opens = rates.gaps(logits + step * move) > widest
+            if self.trades and opens.any():
+                opens &= rates.spreads(logits + step * move) >= larger
+            if opens.any():
                 limit = OPENS
             elif (_within_group_auroc(rates.positive, groups, logits + step * move) < least_auroc).any():
                 limit = COSTS

@@ -16,6 +16,7 @@ from fairscale_ray.auditing.thresholds import ThresholdRule, fit_threshold
 from fairscale_ray.common.errors import InputError
 from fairscale_ray.common.groups import attribute_name, group_codes, source_columns
 from fairscale_ray.common.rows import EVERYONE, Rows
+from fairscale_ray.common.side_by_side import side_by_side
 from fairscale_ray.common.tables import loose
 from fairscale_ray.exports.rows import ScoredRows
 from fairscale_ray.repairs.equalising import Equaliser
@@ -26,6 +27,7 @@ from fairscale_ray.repairs.rule import FindingRule, Rule, as_probabilities
 AS_IS, EQUALISE, GROUP_THRESHOLD, RECALIBRATE = "as is", "equalise", "group-threshold", "recalibrate"
 METHODS = (EQUALISE, GROUP_THRESHOLD, RECALIBRATE)
 _MOST_CELLS = 2000
+_BUDGET = 0.02  # of one attribute's within-group AUROC, which only shifts by another can cost
 _BAND = r"<-?[\d.]+|-?[\d.]+(\+|-\d+| to <-?[\d.]+)"
 
 
@@ -60,9 +62,11 @@ class Fitter:
 
     def rules(self, audited: ScoredRows) -> dict[str, Rule]:
         """The first changes nothing. Each also knows the groups that occur only among the `audited` rows."""
+        equalised, findings = zip(*side_by_side(self._equalised, range(len(self.thresholds))), strict=True)
+        self.findings = [each for own in findings for each in own]
         fitted = {
             AS_IS: [self._unchanged(at) for at in range(len(self.thresholds))],
-            EQUALISE: [self._equalised(at) for at in range(len(self.thresholds))],
+            EQUALISE: list(equalised),
             GROUP_THRESHOLD: self._by_group(),
             RECALIBRATE: self._recalibrated(),
         }
@@ -82,22 +86,18 @@ class Fitter:
     def _unchanged(self, at: int) -> FindingRule:
         return FindingRule(thresholds={EVERYONE: self.thresholds[at]}, scale=self._scales[at])
 
-    def _equalised(self, at: int) -> FindingRule:
+    def _equalised(self, at: int) -> tuple[FindingRule, list[dict[str, Any]]]:
         """On normal scores of the ranks, so that it does not matter what scale the vendor chose."""
         rows, truth = self.rows, self.rows.labels[:, at]
         levels, level, ties = np.unique(self.scores[:, at], return_inverse=True, return_counts=True)
         probits = ndtri((ties.cumsum() - ties / 2) / ties.sum())
         members = [rows.membership(name) for name in self.by]
+        groups = [rows.groups[name] for name in self.by]
         equaliser = Equaliser(
-            [rows.groups[name] for name in self.by],
-            members,
-            rows.patient_codes(),
-            self.same_tpr[at],
-            self.aim,
-            1,
+            groups, members, rows.patient_codes(), self.same_tpr[at], self.aim, _BUDGET, trades=True
         )
         repairs = dict(zip(self.by, equaliser.fit(truth, probits[level]), strict=True))
-        self.findings += [
+        findings = [
             {"label": rows.label_names[at], "attribute": name, **repair._asdict()}
             for name, repair in repairs.items()
         ]
@@ -105,19 +105,22 @@ class Fitter:
             name: np.append(repair.shifts, 0) for name, repair in repairs.items() if repair.shifts.any()
         }
         if not shifts:
-            return self._unchanged(at)
+            return self._unchanged(at), findings
         shifted = probits[level] + sum(own[rows.groups[name]] for name, own in shifts.items())
         cut, scored = fit_threshold(truth, shifted, self.same_tpr[at]), ~np.isnan(levels)
-        thresholds = {EVERYONE: np.interp(cut, probits[scored], levels[scored])}
+        levels, probits = levels[scored], probits[scored]
+
+        def threshold(shift: float) -> float:
+            return levels[min(np.searchsorted(probits + shift, cut), len(levels) - 1)]
+
+        thresholds = {EVERYONE: threshold(0)}
         each_group = (
             zip((*rows.group_names[name], MISSING), own, strict=True) for name, own in shifts.items()
         )
         for cell in product(*each_group):
             names, moves = zip(*cell, strict=True)
-            thresholds[" × ".join(names)] = np.interp(
-                cut - sum(moves) - 1e-12, probits[scored], levels[scored]
-            )
-        return FindingRule(by=tuple(shifts), thresholds=thresholds, scale=self._scales[at])
+            thresholds[" × ".join(names)] = threshold(sum(moves))
+        return FindingRule(by=tuple(shifts), thresholds=thresholds, scale=self._scales[at]), findings
 
     def _by_group(self) -> list[FindingRule]:
         in_use = [ThresholdRule(rule="fixed", value=value) for value in self.thresholds]

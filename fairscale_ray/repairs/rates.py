@@ -73,6 +73,11 @@ class GroupRates:
         squares = self.departures(logits, 1 / self.variances) ** 2 / self.variances
         return np.array([squares[block].sum() / (block.stop - block.start - 1) for block in self.blocks])
 
+    def spreads(self, logits: np.ndarray) -> np.ndarray:
+        """Per block, its highest rate less its lowest."""
+        rates = self._rates(self._calls(logits))
+        return np.array([np.ptp(rates[block]) for block in self.blocks])
+
     def tests(self, logits: np.ndarray, attribute: int, precision: np.ndarray) -> Tests:
         """On the probit scale, where a group's shift adds about the same to its TPR as to its FPR."""
         if not (own := self.attribute == attribute).any():

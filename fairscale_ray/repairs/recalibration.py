@@ -9,6 +9,7 @@ from scipy.special import expit, logit
 
 from fairscale_ray.auditing.validation import scarcer_class
 from fairscale_ray.common.rows import EVERYONE, Rows
+from fairscale_ray.common.side_by_side import side_by_side
 from fairscale_ray.common.small_cells import enough
 
 Line = tuple[float, float]
@@ -25,20 +26,20 @@ def fit_calibration(rows: Rows, scores: np.ndarray, attributes: Sequence[str]) -
         return [_fit_line(label, score) if large else line for label, score, large, line in columns]
 
     shared = lines(np.ones(len(rows), bool), [UNCHANGED] * scores.shape[1])
-    return {EVERYONE: shared} | {
-        name: lines(members, shared) for name, members in rows.by_cell(attributes).items()
-    }
+    cells = rows.by_cell(attributes)
+    own = side_by_side(lambda members: lines(members, shared), cells.values())
+    return {EVERYONE: shared} | dict(zip(cells, own, strict=True))
 
 
 def calibrated(
-    scores: np.ndarray, groups: np.ndarray | pd.Series, calibration: Mapping[str, Sequence[Line]]
+    scores: np.ndarray, groups: np.ndarray | pd.Categorical, calibration: Mapping[str, Sequence[Line]]
 ) -> np.ndarray:
     """`groups` names each row's group. One that is unknown or not stated gets everyone's line."""
     if not calibration:
         return scores
     lines = np.tile(calibration[EVERYONE], (len(scores), 1, 1))
     for name, own in calibration.items():
-        lines[np.asarray(groups == name)] = own
+        lines[groups == name] = own
     return expit(lines[..., 0] * _logits(scores) + lines[..., 1])
 
 

@@ -35,13 +35,13 @@ class FindingRule(Settings):
     scale: tuple[float, float] | None = None
     """The mean and the standard deviation that turn a score which is no probability into a logit."""
 
-    def decide(self, scores: np.ndarray, cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    def decide(self, scores: np.ndarray, cells: pd.Categorical) -> tuple[np.ndarray, np.ndarray]:
         """Each row's score as it is used, and its threshold."""
-        cells = respell(cells, [*self.thresholds, *self.calibration])
         if self.calibration:
             lines = {name: [line] for name, line in self.calibration.items()}
             scores = calibrated(as_probabilities(scores, self.scale)[:, None], cells, lines)[:, 0]
-        return scores, cells.map(self.thresholds).fillna(self.thresholds[EVERYONE]).to_numpy(np.float64)
+        by_cell = [self.thresholds.get(name, self.thresholds[EVERYONE]) for name in cells.categories]
+        return scores, np.array(by_cell)[cells.codes]
 
 
 class Rule(Settings):
@@ -71,7 +71,8 @@ class Rule(Settings):
 
     def scored(self, rows: ScoredRows) -> Scored:
         (model,) = rows.models
-        cells = {by: _cells(rows.cohort, by) for by in {each.by for each in self.findings.values()}}
+        names = {name for each in self.findings.values() for name in (*each.thresholds, *each.calibration)}
+        cells = {by: _cells(rows.cohort, by, names) for by in {each.by for each in self.findings.values()}}
         pairs = zip(self.findings.values(), rows.scores_of(model).T, strict=True)
         scores, thresholds = zip(
             *(each.decide(column, cells[each.by]) for each, column in pairs), strict=True
@@ -135,7 +136,8 @@ def as_probabilities(scores: np.ndarray, scale: tuple[float, float] | None) -> n
     return scores if scale is None else expit((scores - scale[0]) / scale[1])
 
 
-def _cells(cohort: pd.DataFrame, attributes: tuple[str, ...]) -> pd.Series:
-    if not attributes:
-        return pd.Series(EVERYONE, cohort.index, dtype="str")
-    return cross([cohort[name].fillna(MISSING) for name in attributes])
+def _cells(cohort: pd.DataFrame, attributes: tuple[str, ...], names: set[str]) -> pd.Categorical:
+    columns = [cohort[name].fillna(MISSING) for name in attributes]
+    return pd.Categorical(
+        respell(cross(columns), sorted(names)) if columns else pd.Series(EVERYONE, cohort.index)
+    )

@@ -10,7 +10,7 @@ from fairscale_ray.auditing.metrics import ADJUSTED
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.common.groups import attribute_name, source_columns
 from fairscale_ray.report.section import Block, Callout, Cell, Section, Table
-from fairscale_ray.report.summaries import featured, gaps, judged_gaps, levels, where
+from fairscale_ray.report.summaries import gaps, judged_gaps, levels, where
 from fairscale_ray.report.wording import about, fixed, gap_range, interval, listed, metric_name, plural
 
 _KEYS = ["method", "label", "attribute", "metric"]
@@ -19,8 +19,12 @@ _LITTLE = 0.2  # of a gap: case mix that explains less than this does not accoun
 
 
 def why(audit: Audit) -> Iterator[str]:
-    """About the clearest gaps."""
-    clear = where(judged_gaps(audit), method=featured(audit)).query("beyond_noise").dropna(subset="gap")
+    """About the clearest gaps of a study's reference, or of the latest of several versions."""
+    clear = (
+        where(judged_gaps(audit), method=audit.methods[0 if audit.has_seeds else -1])
+        .query("beyond_noise")
+        .dropna(subset="gap")
+    )
     causes = _causes(audit)
     for gap in clear.nlargest(_MOST_GAPS, "low").itertuples():
         key = {name: getattr(gap, name) for name in _KEYS}

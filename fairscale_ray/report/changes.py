@@ -41,10 +41,10 @@ def changes(audit: Audit) -> list[Block]:
     return [Points(title, [*_summary(audit), *_limits(audit)]), folded]
 
 
-def overall_losses(audit: Audit) -> Iterator[str]:
+def overall_losses(audit: Audit, methods: list[str]) -> Iterator[str]:
     """Large losses over all patients. A smaller gap means little beside them, so they open the findings."""
     losses = where(audit.shared.comparisons, attribute=ALL, effect="worse", label=audit.population.labels)
-    losses = where(losses, metric=list(_OVERALL_LOSSES), method=featured(audit))
+    losses = where(losses, metric=list(_OVERALL_LOSSES), method=methods)
     losses = losses.assign(size=losses["change"].astype(float).abs()).query("not size < @_LARGE_LOSS")
     for method, rows in losses.groupby("method", sort=False):
         each = (

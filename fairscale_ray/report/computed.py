@@ -48,12 +48,15 @@ def how_computed(audit: Audit) -> Section:
         )
     if len(audit.methods) > 1:
         seeds = " Each statistic is averaged over seeds, and its interval allows for both patients and seeds."
-        steps += [
+        steps.append(
             f"Methods are compared on the same patients.{seeds if audit.has_seeds else ''} “Not shown” means too "
-            "little evidence, not no change.",
+            "little evidence, not no change."
+        )
+    if len(audit.methods) > 1 and audit.criteria.matched:
+        steps.append(
             "“Matched TPR” moves a method's threshold until its overall TPR on these patients equals that of "
-            f"{settings.reference}. It is a check on the comparison, not a threshold to deploy.",
-        ]
+            f"{settings.reference}. It is a check on the comparison, not a threshold to deploy."
+        )
     steps.append(
         "The labels are taken as true, and the results hold for patients like these. A gap shows that "
         "performance differs, not what causes it."

@@ -61,7 +61,7 @@ def findings(audit: Audit) -> list[Block]:
 
 def conclusions(audit: Audit) -> list[Callout]:
     """What a reader must not miss. A loss or an alarm comes before any verdict that it qualifies."""
-    losses = (Callout("Worse overall", loss, "bad") for loss in overall_losses(audit))
+    losses = (Callout("Worse overall", loss, "bad") for loss in overall_losses(audit, featured(audit)))
     verdicts = (
         [*gap_verdicts(audit, audit.methods), *check_verdicts(audit, audit.methods)]
         if audit.labelled

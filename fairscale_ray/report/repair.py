@@ -11,6 +11,7 @@ from fairscale_ray.auditing.metrics import ALL, GAP
 from fairscale_ray.repairs.fitting import EQUALISE, GROUP_THRESHOLD, RECALIBRATE
 from fairscale_ray.repairs.result import Repairs
 from fairscale_ray.report.cautions import about_sharing, cautions
+from fairscale_ray.report.changes import overall_losses
 from fairscale_ray.report.checks import check_verdicts
 from fairscale_ray.report.computed import how_computed
 from fairscale_ray.report.findings import scope
@@ -23,7 +24,8 @@ from fairscale_ray.report.wording import TONES, about, fixed, from_to, listed, m
 
 _RATES = ["tpr", "fpr"]
 _DOES = {
-    EQUALISE: "Moves each group's threshold as far as the evidence of a gap goes, and never so far as to open another",
+    EQUALISE: "Moves each group's threshold as far as the evidence of a gap goes, but never so far as to widen "
+    "the larger of the TPR and FPR gaps",
     GROUP_THRESHOLD: "Gives each group the threshold that equals the overall TPR, whatever that does to its FPR",
     RECALIBRATE: "Makes a score mean the same risk in every group, then applies one threshold to that risk",
 }
@@ -66,7 +68,8 @@ def repair_conclusions(result: Repairs) -> list[Callout]:
         if result.verdict
         else []
     )
-    return [*departure_callouts(audit), Callout("The rule", text), *verdicts]
+    losses = (Callout("Worse overall", loss, "bad") for loss in overall_losses(audit, [result.method]))
+    return [*departure_callouts(audit), Callout("The rule", text), *losses, *verdicts]
 
 
 def repair_effects(result: Repairs) -> Iterator[str]:

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
 import pandas as pd
 
-from fairscale_ray.auditing.assumptions import piloted
-from fairscale_ray.auditing.power import POWER, patients_needed
+from fairscale_ray.auditing.power import POWER, Need, patients_needed
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.auditing.verdicts import FAIL, INCONCLUSIVE, MOST_UNCOVERED, PASS
 from fairscale_ray.common.errors import InputError
@@ -15,6 +15,8 @@ from fairscale_ray.report.checks import DECLINED
 from fairscale_ray.report.section import Callout
 from fairscale_ray.report.summaries import judged_gaps, margin_named, where
 from fairscale_ray.report.wording import TONES, heading, listed, metric_name, needed, who
+
+_NEEDS: WeakKeyDictionary[Audit, dict[str, Need | None]] = WeakKeyDictionary()
 
 
 def gap_verdicts(audit: Audit, among: list[str]) -> Iterator[Callout]:
@@ -75,19 +77,32 @@ def _not_covered(audit: Audit, methods: list[str]) -> Iterator[str]:
 def _what_would_settle(audit: Audit, rows: pd.DataFrame) -> Iterator[str]:
     if (rows["verdict"] == FAIL).any():
         yield "Some gaps fail singly, but not once the number of checks is allowed for."
-    try:
-        assumed = (
-            piloted(audit, rows["method"].iloc[0], audit.settings.verdict_metrics) if len(rows) else None
-        )
-    except InputError:  # a finding with too few cases to plan from, which the cautions name
+    need = _need(audit, rows["method"].iloc[0]) if len(rows) else None
+    if need is None or math.isinf(need.patients):
         return
-    if assumed and assumed.likeliest:
-        assumed = assumed.for_gaps(audit.settings, audit.criteria)
-        need = patients_needed(assumed.likeliest, assumed.others)
-        if need.high < audit.population.patients:
-            yield "A fair model would most likely have passed on this many patients, so a gap may lie near the margin."
-        elif not math.isinf(need.patients):
-            yield (
-                f"A fair model needs about {needed(*need[:3], figures=2)} like these for an {POWER:.0%} "
-                f"chance to pass, most of all for {need.hardest.name}."
-            )
+    if need.patients <= audit.population.patients:
+        yield "A fair model would most likely have passed on this many patients, so a gap may lie near the margin."
+    else:
+        yield (
+            f"A fair model needs about {needed(*need[:3], figures=2)} like these for an {POWER:.0%} chance to pass, "
+            f"most of all for {need.hardest.name}."
+        )
+
+
+def _need(audit: Audit, method: str) -> Need | None:
+    """Kept, because the report and the terminal both ask."""
+    from fairscale_ray.auditing.assumptions import (
+        piloted,
+        with_margins,
+    )  # it needs SciPy, which is slow to load
+
+    known = _NEEDS.setdefault(audit, {})
+    if method not in known:
+        try:
+            checks = list(piloted(audit, method, audit.settings.verdict_metrics))
+        except InputError:  # a finding with too few cases to plan from, which the cautions name
+            checks = []
+        known[method] = (
+            patients_needed(with_margins(checks, audit.settings, audit.criteria)) if checks else None
+        )
+    return known[method]
