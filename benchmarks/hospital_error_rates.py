@@ -79,7 +79,9 @@ def plan(pool, runs):
         "Groups of 60, 20, 12 and 8%, prevalence 30%, TPR 0.8, margin 0.1": usual | {"margin": 0.1},
         "The same with a true gap of 0.2, to `fail`": usual | {"margin": 0.1, "gap": 0.2},
         "The same with a floor of 0.7 and no margin": usual | {"floor": "tpr=0.7"},
-        "Two equal groups, prevalence 50%, TPR 0.95": {"shares": (0.5, 0.5), "prevalence": 0.5, "tpr": 0.95, "margin": 0.1},
+        "Two equal groups, prevalence 50%, TPR 0.95": {
+            "shares": (0.5, 0.5), "prevalence": 0.5, "tpr": 0.95, "margin": 0.1,
+        },
         "Groups of 76, 20 and 4%, prevalence 10%, TPR 0.9, margin 0.15": {
             "shares": (0.76, 0.2, 0.04), "prevalence": 0.1, "tpr": 0.9, "margin": 0.15,
         },
@@ -128,7 +130,7 @@ def finds_subgroup(count, repeats, truth, seed):
     }
     result = patients.audit(np.where(worse[truth], 0.56, 0.9), group=["sex", "site", "view", "group"])
     found = set(result.subgroups.loc[result.subgroups["confirmed"].astype(bool), "subgroup"])
-    return "sex = F, site = D, view = AP" in found if truth == "planted" else bool(found)
+    return "sex = Female, site = D, view = AP" in found if truth == "planted" else bool(found)
 
 
 def subgroups(pool, runs):

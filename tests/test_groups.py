@@ -76,7 +76,7 @@ def test_groups_are_ordered_by_their_numbers():
 
 
 @pytest.mark.parametrize(
-    ("spec", "message"), [("age:60,40", "rising"), ("age:", "rising"), ("agee", "'age'")]
+    ("spec", "message"), [("age:60,40", "rising"), ("age:40,40", "rising"), ("agee", "'age'")]
 )
 def test_a_bad_spec_is_refused(spec, message):
     with pytest.raises(InputError, match=message):

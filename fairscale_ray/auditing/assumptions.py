@@ -20,6 +20,7 @@ from fairscale_ray.common.errors import InputError
 STATED_LABEL = "the finding"
 RATE_DOUBT, PREVALENCE_DOUBT = 0.05, 0.2  # how far stated figures may be out: in points, and as a share
 _DRAWS = 400
+_UNEVEN_DOUBT = 4  # twice that of the variance of normal values
 _PRIOR_CASES = 5  # how firmly a group's prevalence is drawn towards the whole pilot's
 
 
@@ -54,13 +55,14 @@ def stated(
     # Each positive's share of the negatives that score lower: their mean is the AUROC, and their spread its error.
     placements = ndtr((ndtri(found) - ndtri(alarmed))[:, None] + ndtri(np.arange(0.5, 500) / 500))
     auroc, scarcer, called = placements.mean(1), np.minimum(ill, 1 - ill), ill * found + (1 - ill) * alarmed
+    ones = np.ones(len(ill))
     figures = {
-        "tpr": (found, ill, 1.0),
-        "fpr": (alarmed, 1 - ill, 1.0),
-        "auroc": (auroc, scarcer, (placements.var(1) / (1 - scarcer) / (auroc * (1 - auroc)))[0]),
-        "precision": (ill * found / called, called, 1.0),
-        "error_rate": (ill * (1 - found) + (1 - ill) * alarmed, np.ones(len(ill)), 1.0),
-        "selection_rate": (called, np.ones(len(ill)), 1.0),
+        "tpr": (found, ill, ones),
+        "fpr": (alarmed, 1 - ill, ones),
+        "auroc": (auroc, scarcer, placements.var(1) / (1 - scarcer) / (auroc * (1 - auroc))),
+        "precision": (ill * found / called, called, ones),
+        "error_rate": (ill * (1 - found) + (1 - ill) * alarmed, ones, ones),
+        "selection_rate": (called, ones, ones),
     }
     return [
         Check(
@@ -95,6 +97,9 @@ def piloted(audit: Audit, method: str, metrics: Sequence[str]) -> Iterator[Check
         trials = value * (1 - value) / variance if variance > 1e-12 else size
         hits, misses = value * trials + 0.5, (1 - value) * trials + 0.5
         values = np.append(hits / (hits + misses), random.beta(hits, misses, _DRAWS))
+        # A variance is itself an estimate: a rough one where a few patients hold many of the images.
+        doubt = np.sqrt(_UNEVEN_DOUBT * (1 - size / patients) / size + 2 / audit.settings.resamples)
+        inflation = patients / trials * np.append(1, random.lognormal(0, doubt, _DRAWS))
         for by, own in zip(groupings, shares, strict=True):
             used = _shares_used(each.patients[cell][by.compared], own * patients, population.patients, random)
             yield Check(
@@ -104,7 +109,7 @@ def piloted(audit: Audit, method: str, metrics: Sequence[str]) -> Iterator[Check
                 values,
                 own,
                 used,
-                patients / trials,
+                inflation,
                 size / patients,
                 reference=by.reference,
             )

@@ -35,8 +35,8 @@ class Check:
     """Each group's share of all patients."""
     used: np.ndarray
     """[scenario, group]: the share of all patients who are in that group and whom the metric rests on."""
-    inflation: float = 1.0
-    """The metric's variance, over that of a plain proportion with one image from each of those patients."""
+    inflation: np.ndarray
+    """[scenario]: the metric's variance, over that of a plain proportion with one image from each of those patients."""
     evenness: float = 1.0
     """Their effective number over their number."""
     margin: float = math.nan
@@ -104,7 +104,7 @@ class Check:
         """Each run takes the place of a label."""
         random = np.random.default_rng(0)
         count = random.binomial(patients, self.used[0], (runs, 1, len(self.shares)))
-        trials = np.maximum(np.rint(count / self.inflation), 1).astype(int)
+        trials = np.maximum(np.rint(count / self.inflation[0]), 1).astype(int)
         value = random.binomial(trials, self._values[0]) / trials
         error = np.sqrt(value * (1 - value) / trials)
         arrays = (

@@ -20,7 +20,7 @@ _MONTHS = {
     if at
 }
 _MONTHS["sept"] = 9
-_TIME = r"(?:[ ,]+|t)\d{1,2}:\d\d.*$"
+_TIME = r"(?:[ ,]+|t|(?<=\d{4}):)\d{1,2}:\d\d.*$"  # SAS writes 01FEB2021:08:15:00
 _WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _SPREADSHEET_DAY_0 = pd.Timestamp("1899-12-30")
 _LAST_PLACEHOLDER = pd.Timestamp("1900-01-01")  # systems write this, or something earlier, for "not known"

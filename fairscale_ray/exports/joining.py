@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from fairscale_ray.common.errors import InputError, some
@@ -40,6 +41,7 @@ class Keys:
     second: pd.Series
     table: str
     """What the second is called, such as `third table`."""
+    by_patient: bool = False
 
     @classmethod
     def choose(
@@ -50,7 +52,11 @@ class Keys:
 
         def named(ours: str | None, theirs: str = "") -> Keys | None:
             own, other = ours and find_column(first, ours), ours and find_column(second, theirs or ours)
-            return cls(as_ids(first[own]), as_ids(second[other]), table) if own and other else None
+            return (
+                cls(as_ids(first[own]), as_ids(second[other]), table, ours == patient)
+                if own and other
+                else None
+            )
 
         keys = named(*on.split("=", 1)) if on else named("path")
         if not (keys or on):
@@ -133,6 +139,22 @@ def join(
         & keys.second.duplicated(),
     }
     return values, look_up(keys.first, links, keys.second)[0], ours, theirs
+
+
+def refuse_shared_events(keys: Keys, exams: pd.Series | None) -> None:
+    """A diagnosis on one visit says nothing of the patient's other visits, so only the user may spread it over them."""
+    is_first = (
+        np.ones(len(keys.first), bool)
+        if exams is None
+        else ~pd.concat([keys.first, exams], axis=1).duplicated()
+    )
+    cases = keys.first[is_first & among(keys.first, keys.second)]
+    if keys.by_patient and cases.duplicated().any():
+        raise InputError(
+            f"The events name only the patient, and {cases[cases.duplicated()].nunique():,} of those patients have "
+            "several rows. Add each event's exam or image id. If an event holds for all of a patient's rows, say so "
+            f"with --on {keys.first.name}."
+        )
 
 
 def join_events(keys: Keys, labels: pd.DataFrame) -> tuple[pd.DataFrame, Odd, Odd]:

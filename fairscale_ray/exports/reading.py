@@ -23,7 +23,15 @@ from fairscale_ray.common.tables import (
     settle_uncertain,
 )
 from fairscale_ray.exports.cells import Listed, ReadScores, as_scores
-from fairscale_ray.exports.joining import Ids, Keys, exam_columns, field_name, join, join_events
+from fairscale_ray.exports.joining import (
+    Ids,
+    Keys,
+    exam_columns,
+    field_name,
+    join,
+    join_events,
+    refuse_shared_events,
+)
 from fairscale_ray.exports.pairing import Cells, Pairer, Pairing, refuse_too_many
 from fairscale_ray.exports.pooling import refuse_stacked, split_column
 from fairscale_ray.exports.protocol import Protocol
@@ -244,6 +252,8 @@ class _Reader:
             first, sheet.frame, sheet.name, sheet.on, Ids(protocol.patient, protocol.exam), has_labels
         )
         if sheet.is_events:
+            if not sheet.on:
+                refuse_shared_events(keys, rows.cohort.get(EXAM))
             values, ours, theirs = join_events(keys, other)
         else:
             shared = [

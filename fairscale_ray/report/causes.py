@@ -82,7 +82,7 @@ def _where_it_lies(cause: Any) -> str:
         (False, True): f"It lies {extent} in where the threshold falls, which thresholds by group can mend",
         (False, False): "It is not clear whether it lies in ranking or in the threshold",
     }[RANKING in parts, THRESHOLD in parts]
-    text = f"{opening}: at equal {other} in both groups, {left} of the {fixed(cause.gap)} is left."
+    text = f"{opening}: at equal {other} in both groups it goes from {fixed(cause.gap)} to {left}."
     if CALIBRATION in parts:
         less = "more" if cause.metric == "tpr" else "less"
         text += (

@@ -109,4 +109,7 @@ def _about_missing_scores(audit: Audit, table: pd.DataFrame) -> Iterator[str]:
             cases = "positive" if most.metric == "no_result_positives" else "negative"
             group = "" if most.attribute == ALL else f" in the {most.group} group by {most.attribute}"
             sentence += f", as many as {most.estimate:.1%} of {cases} {most.label} cases{group}"
-        yield f"{sentence}. Each counts as a wrong call in TPR and FPR. AUROC and calibration describe the rest."
+        if audit.labelled:
+            yield f"{sentence}. Each counts as a wrong call in TPR and FPR. AUROC and calibration describe the rest."
+        else:
+            yield f"{sentence}. They count as not called positive."

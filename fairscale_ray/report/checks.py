@@ -16,6 +16,7 @@ from fairscale_ray.report.wording import (
     about,
     fixed,
     from_to,
+    gap_range,
     interval,
     listed,
     metric_name,
@@ -101,7 +102,7 @@ def _below_floor(row: Any) -> str:
     what = f"{metric_name(row.metric)} for {row.label} in {who(row.attribute, row.group)}"
     if pd.isna(row.estimate):
         return f"{what} ({row.note or 'withheld'})"
-    bounds = interval(row.low, row.high)
+    bounds = gap_range(row, row.limit)
     return f"{what} is {about(row.step)}{fixed(row.estimate)}" + (f" ({bounds})" if bounds else "")
 
 

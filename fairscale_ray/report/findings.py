@@ -60,14 +60,14 @@ def findings(audit: Audit) -> list[Block]:
 
 
 def conclusions(audit: Audit) -> list[Callout]:
-    """What a reader must not miss. A loss or an alarm comes before any verdict that it qualifies."""
+    """What a reader must not miss. A loss, an alarm or a subgroup comes before any verdict that it qualifies."""
     losses = (Callout("Worse overall", loss, "bad") for loss in overall_losses(audit, featured(audit)))
     verdicts = (
         [*gap_verdicts(audit, audit.methods), *check_verdicts(audit, audit.methods)]
         if audit.labelled
         else [NO_LABELS]
     )
-    return [*departure_callouts(audit), *losses, *alarm_callouts(audit), *verdicts, *subgroup_callouts(audit)]
+    return [*departure_callouts(audit), *losses, *alarm_callouts(audit), *subgroup_callouts(audit), *verdicts]
 
 
 def scope(audit: Audit) -> str:

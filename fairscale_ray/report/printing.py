@@ -44,8 +44,12 @@ def print_audit(result: Audit) -> None:
     _say("Why", why(result) if result.labelled else ())
     for callout in conclusions(result):
         _say(callout.heading, [callout.text])
-    for method, verdict in judged.items():
-        print(f"Verdict for {method} at {margin_named(result).replace('the margin of', 'margin')}: {verdict}")
+    asked = [margin_named(result).replace("the margin of", "margin")] if judged else []
+    asked += ["the floor"] * bool(result.criteria.floors)
+    for method in result.methods if result.labelled else ():
+        is_compared = result.criteria.losses_decide and method in result.non_inferiority_verdicts
+        if verdict := result.verdict_of(method):
+            print(f"Verdict for {method} at {listed(asked + ['non-inferiority'] * is_compared)}: {verdict}")
 
 
 def print_repairs(result: "Repairs") -> None:

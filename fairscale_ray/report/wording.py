@@ -50,7 +50,7 @@ def from_to(change: Any) -> str:
 
 
 def gap_range(gap: Any, margin: float | None) -> str:
-    """With as many digits as it takes to see on which side of the margin each end lies."""
+    """With as many digits as it takes to see on which side of the margin, or of a floor, each end lies."""
     digits = 2
     while (
         margin

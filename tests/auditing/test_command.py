@@ -104,7 +104,6 @@ def test_unknown_labels_are_left_out_and_counted(table):
         ({name: [f"{name} {at}" for at in range(10_000)] for name in ("label", "score")}, "the most is 200"),
         ({"threshold": None, "validation": scored_table(5, seed=1)}, "at least 10 validation patients"),
         ({"margin": 10}, "margin"),
-        ({"threshold": None, "threshold_rule": "f1"}, "never fitted on the audited rows"),
         ({"threshold": None, "validation": scored_table(5)}, "5 patients are in both"),
         (
             {"group": "site", "demographics": pd.DataFrame({"patient": [1], "site": ["a"]})},

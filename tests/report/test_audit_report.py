@@ -25,7 +25,7 @@ def test_the_page_opens_with_the_findings_and_names_no_patient(tmp_path):
     opening = words.partition("Performance by group")[0]
     assert (
         opening.startswith("Findings Worse overall With blunt in place of score")
-        and "Fail For score" in opening
+        and "Gaps: fail For score" in opening
     )
     assert (
         f"finds {gap.worst:.0%} of true ill cases in the Female group and {gap.best:.0%} in the Male"
