@@ -6,7 +6,7 @@ from importlib import import_module
 
 from benchmarks.timing import show
 
-STAGES = ("distortions", "feed", "prepare", "training", "heads", "sweep", "audit", "permutation")
+STAGES = ("distortions", "feed", "prepare", "training", "heads", "sweep", "audit", "hospital", "permutation")
 
 stages = sys.argv[1:] or STAGES
 if unknown := set(stages) - {*STAGES, "gpu"}:

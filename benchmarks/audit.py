@@ -86,7 +86,7 @@ def _timed(work, *arguments):
     return time.perf_counter() - start, result
 
 
-def _command(*arguments: object) -> tuple[float, float]:
+def time_command(*arguments: object) -> tuple[float, float]:
     """Seconds, and peak memory in GB."""
     # A child's peak starts from its parent's, so a small interpreter stands between this process and it.
     relay = (
@@ -103,7 +103,7 @@ def _audit_file(table: pd.DataFrame, labels: int, folder: Path) -> tuple[float, 
     options = [f"--{kind}={kind}{index}" for index in range(labels) for kind in ("label", "score")]
     options += [f"--group={name}" for name in SHARES]
     options += ["--patient=patient", f"--threshold={THRESHOLD}", "--margin=0.1", f"--out={folder}"]
-    return *_command("audit", folder / "scores.csv", *options), pd.read_csv(folder / "metrics.csv")
+    return *time_command("audit", folder / "scores.csv", *options), pd.read_csv(folder / "metrics.csv")
 
 
 def measure() -> list[dict]:
@@ -138,7 +138,7 @@ def measure() -> list[dict]:
             )
             rows.append((stage, loop, seconds, loop_seconds, _agree(metrics, by_loop)))
     rows = [(stage, peer, ours, theirs * RESAMPLES, agree) for stage, peer, ours, theirs, agree in rows]
-    rows.append(("--help", "the target of 0.5 s", _command("--help")[0], 0.5, True))
+    rows.append(("--help", "the target of 0.5 s", time_command("--help")[0], 0.5, True))
     return [
         dict(zip(("stage", "peer", "ours_seconds", "peer_seconds", "agree"), row, strict=True))
         for row in rows

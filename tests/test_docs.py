@@ -68,6 +68,27 @@ def test_study_fragments_are_valid(name, monkeypatch):
         assert study_arms(load_study(base | fragment | {"data": base["data"] | fragment.get("data", {})}))
 
 
+def test_the_hospitals_seven_steps_print_what_the_page_says(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / "docs" / "examples" / "hospital.py"))
+    printed, quoted = "", 0
+    for language, text in blocks(ROOT / "docs" / "hospital.md", "sh", "yaml", "text", "python"):
+        if language == "yaml":
+            Path("protocol.yaml").write_text(text)
+        elif language == "sh":
+            runs = [CliRunner().invoke(app, words, catch_exceptions=False) for words in commands(text)]
+            printed = "".join(run.output for run in runs)
+            assert not any(run.exit_code for run in runs), printed
+        elif language == "text":
+            assert [line for line in text.splitlines() if line not in printed] == []
+            quoted += 1
+        else:
+            Path("example.py").write_text(text)
+            calls = runpy.run_path("example.py")["calls"]["call_Effusion"]
+            assert calls.equals(pd.read_csv("calls/repaired.csv", dtype=str)["call_Effusion"].astype("Int8"))
+    assert quoted == 5
+
+
 @pytest.fixture
 def readers_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

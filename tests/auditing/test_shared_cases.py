@@ -75,3 +75,22 @@ def test_one_patient_neither_fails_an_average_nor_follows_from_it(audit):
     assert "fail" not in set(result.gaps["verdict"])
     for label in ("tb", "macro"):
         assert np.isnan(one(result.shared.metrics, label=label, group="all", metric="tpr").estimate)
+
+
+def test_each_finding_of_a_long_table_is_judged_alone(audit):
+    result, _ = audit("long-pooled", finding="finding")
+    assert result.verdict == "fail"
+    assert one(result.gaps, label="Pneumothorax", metric="tpr").gap == pytest.approx(0.5, abs=0.01)
+
+
+def test_case_mix_is_named_as_the_cause(audit):
+    result, page = audit("casemix", adjust_for="view")
+    assert result.verdict == "fail"
+    assert "The mix of view accounts for the gap: at an equal mix it goes from 0.28 to 0.01" in page
+
+
+def test_the_hidden_subgroup_is_found(audit):
+    result, _ = audit("hidden-subgroup", group=["sex", "site", "view"], patient="p")
+    found = one(result.subgroups, confirmed=True)
+    assert found.subgroup == "sex = Female, site = D, view = AP"
+    assert (found.estimate, found.rest) == pytest.approx((0.56, 0.9), abs=0.05)
