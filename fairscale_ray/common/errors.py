@@ -50,7 +50,9 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     by_lower_case = {choice.lower(): choice for choice in choices}
     if nearest := get_close_matches(word.lower(), by_lower_case, n=1):
         return f"Did you mean {by_lower_case[nearest[0]]!r}?"
-    return f"Choose from: {some(by_lower_case.values(), 30)}."
+    return (
+        f"Choose from: {some(by_lower_case.values(), 30)}." if by_lower_case else "There is none to choose."
+    )
 
 
 def some(items: Iterable[object], most: int = 5) -> str:

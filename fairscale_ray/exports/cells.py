@@ -1,8 +1,10 @@
 """Scores written as words, and labels written as the names of classes or as lists of findings."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -60,7 +62,8 @@ def as_scores(column: pd.Series) -> ReadScores:
 
 
 def item_words(item: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"^-?\d+(?:\.\d+)?|\d+|[^\W\d_]+|[?+]", item.strip(" '\"").casefold()))
+    plain = unicodedata.normalize("NFKC", item).strip(" '\"").casefold()
+    return tuple(re.findall(r"^-?\d+(?:\.\d+)?|\d+|[^\W\d_]+|[?+]", plain))
 
 
 def item_key(item: str) -> str:
@@ -83,6 +86,7 @@ class Listed:
     @classmethod
     def of(cls, cells: pd.Series) -> Self:
         codes, distinct = pd.factorize(as_text(cells).fillna(""))
+        distinct = distinct.str.normalize("NFKC")  # a full-width comma is a comma
         separator = next((mark for mark in "|;," if any(mark in cell for cell in distinct)), "|")
         lists: list[set[str] | None] = []
         spellings: dict[str, str] = {}
@@ -116,15 +120,24 @@ class Listed:
         return self.has_several and not has_word and bool(as_text(self.cells).isna().any())
 
     def _refuse_qualified(self, name: str, distinct: set[str]) -> None:
-        """`Left effusion` or `Effusion?` would silently count as no effusion."""
+        """`Left effusion`, `Effusion?` or `Efusion` would silently count as no effusion."""
         own = set(item_words(name))
         for key, item in self.spellings.items():
             words = set(item_words(item))
-            if own < words and key not in distinct and not (words - own) & _NEGATIONS:
+            is_near = own != words and all(_is_among(word, words) for word in own)
+            if is_near and key not in distinct and not (words - own) & _NEGATIONS:
                 raise InputError(
                     f"Column {self.cells.name!r} has both {name!r} and {item!r}. Say whether that counts as {name}: "
                     "`recode` it in a protocol, to that name or to another."
                 )
+
+
+def _is_among(word: str, words: set[str]) -> bool:
+    """Allowing a slip in a long word, but not in its first letter: `atypical` is not `typical`."""
+    return word in words or (
+        len(word) > 5
+        and bool(get_close_matches(word, [each for each in words if each[0] == word[0]], 1, 0.9))
+    )
 
 
 def recoded(cells: pd.Series, words: Words) -> pd.Series:

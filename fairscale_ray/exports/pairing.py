@@ -10,7 +10,7 @@ import pandas as pd
 
 from fairscale_ray.common.errors import InputError, some, suggest
 from fairscale_ray.common.groups import name_words
-from fairscale_ray.common.tables import MOST_LABELS, as_labels, as_numbers, find_column
+from fairscale_ray.common.tables import MOST_LABELS, as_labels, as_numbers, as_text, find_column
 from fairscale_ray.exports.cells import Listed, item_key
 from fairscale_ray.exports.protocol import Protocol
 from fairscale_ray.exports.sheets import Sheet, columns_of
@@ -100,6 +100,7 @@ class Pairer:
                 f"{len(labels)} labels and {len(scores)} scores do not pair up. Give each label its own score "
                 "column, one label and several scores to compare models, or a pattern of scores for each model."
             )
+        self.taken = set()
         cells = [self._score(name) for name in scores]
         self.taken = {each.column for each in cells}
         found = {
@@ -119,7 +120,10 @@ class Pairer:
         self.taken = {each.column for found in matches.values() for each in found.values()}
         scored, wanted = matches[patterns[0]], list(self.protocol.findings)
         template = "*"
-        if len(labels) == 1 and self._is_pattern(labels[0]):
+        if len(labels) == 1 and self._is_unfilled(labels[0]):
+            self.remarks.append(f"The column {labels[0]!r} has no labels yet.")
+            labels = []
+        elif len(labels) == 1 and self._is_pattern(labels[0]):
             template = labels[0]
         elif len(labels) > 1 or (labels and _spelt(labels[0], scored)):
             wanted = labels
@@ -227,6 +231,10 @@ class Pairer:
         is_word = spec not in columns_of(self.sheets) and "|" not in item and re.search(r"[^\W\d_]", item)
         return item if is_word else spec
 
+    def _is_unfilled(self, label: str) -> bool:
+        cells = self._named(label, self._label_sheets)
+        return bool(cells and as_text(self.sheets[cells.sheet].frame[cells.column]).isna().all())
+
     def _is_binary(self, label: str, scored: dict[str, Cells]) -> bool:
         """If so, `--label y --score 'v*'` sets models side by side. Otherwise its values name the findings."""
         cells = self._required(label, only=True)
@@ -250,6 +258,10 @@ class Pairer:
         if item and (cells := self._named(column, self._label_sheets)):
             known = self.listed(cells.sheet, cells.column).spellings.values()
             raise InputError(f"Column {cells.column!r} never names {item!r}. {suggest(item, known)}")
+        if self.sheets[-1].is_events:
+            raise InputError(
+                f"No row or column of the events table names {column!r}. With no labels yet, leave out --events."
+            )
         raise InputError(
             f"The table has no column {column!r}. {suggest(column, columns_of(self.sheets))} If it is in a second "
             "table, give that with --demographics. With no labels yet, leave out --label."

@@ -94,6 +94,28 @@ def test_a_qualified_finding_is_not_taken_for_its_absence(tidy, item):
     assert_same(audit(table, label="*", recode={"Findings": {item: "Mass"}}), audit(tidy))
 
 
+@pytest.mark.parametrize("item", ["Efusion", "Effusions", "Pleural thickenning"])
+def test_a_slip_in_one_cell_is_not_taken_for_absence(tidy, item):
+    table = tidy.drop(columns=LABELS).assign(Findings=listed(tidy).mask(tidy.index == 5, item))
+    with pytest.raises(InputError, match=f"and '{item}'. Say whether"):
+        audit(table, label="*")
+
+
+def test_full_width_letters_and_separators(tidy):
+    wide = listed(tidy, ",").str.translate({code: code + 0xFEE0 for code in range(0x21, 0x7F)})
+    table = tidy.drop(columns=LABELS).assign(Findings=wide.where(tidy.index % 2 == 0, listed(tidy, ",")))
+    assert_same(audit(table, label="*"), audit(tidy))
+
+
+def test_one_label_and_a_pattern_of_scores_compares_models(tidy):
+    assert audit(tidy, label="y_Mass").methods == SCORES
+
+
+def test_a_column_of_findings_that_is_still_empty(tidy):
+    result = audit(tidy.drop(columns=LABELS).assign(Findings=""), label="Findings")
+    assert not result.labelled and result.population.labels == FINDINGS
+
+
 def test_a_finding_spelt_two_ways_is_not_silently_left_out(tidy):
     with pytest.raises(InputError, match="scores for 'Effusion' and labels for 'Efusion'"):
         audit(tidy.rename(columns={"y_Effusion": "y_Efusion"}))
