@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fairscale_ray.commands.audit import audit
     from fairscale_ray.commands.demo import demo
     from fairscale_ray.commands.explain import explain
+    from fairscale_ray.commands.figures import figures
     from fairscale_ray.commands.init import init
     from fairscale_ray.commands.inspect import inspect
     from fairscale_ray.commands.load import load
@@ -32,6 +33,7 @@ __all__ = [
     "audit",
     "demo",
     "explain",
+    "figures",
     "init",
     "inspect",
     "load",

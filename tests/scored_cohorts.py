@@ -38,7 +38,8 @@ def read_report(folder, name="report.html"):
     """The page's words, and its figures' source."""
     page = (folder / name).read_text()
     figures = "".join(base64.b64decode(data).decode() for data in re.findall(r'base64,([^"]+)', page))
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page.partition("<main>")[2])).split()), figures
+    main = re.search(r"<main>(.*)</main>", page, re.DOTALL)[1]
+    return " ".join(html.unescape(re.sub(r"(?s)<style>.*?</style>|<[^>]+>", " ", main)).split()), figures
 
 
 def one(table, **wanted):

@@ -32,6 +32,14 @@ def test_the_planted_tie_and_the_small_groups_are_reported(phantom):
     assert list(written["dependent_in_training"]) == [True, False]
     assert list(written["auroc"]) == pytest.approx(list(found.dependence["auroc"]))
     assert "Opacity on sex." in text_of(out / "inspect.html")
+    trained = found.prevalence.query("split == 'train' and label == 'Opacity'").set_index("group")[
+        "prevalence"
+    ]
+    (tie,) = found.ties
+    shown = re.search(
+        r"Opacity is more common in the Male group \((.*)%\) than in the Female group \((.*)%\)", tie
+    )
+    assert list(map(float, shown.groups())) == pytest.approx(list(100 * trained[["Male", "Female"]]), abs=4)
     assert any("Nodule" in caution and "no verdict" in caution for caution in found.cautions)
 
 
@@ -70,15 +78,21 @@ def test_users_text_stays_text_and_missing_files_are_announced(tmp_path):
     table["site"] = np.where(facts["number"] < 3, "rare", np.where(facts["number"] % 2, group, "Label"))
     pd.DataFrame(table).to_csv(tmp_path / "data/manifest.csv", index=False)
     (tmp_path / "data" / facts["file"][0]).unlink()
+    (tmp_path / "data" / facts["file"][1]).write_bytes(b"not an image")
     data = {"labels": [label], "attributes": ["site"], "image_size": 16, "split": {"folds": 3}}
     found = inspect({"data": data, "inspect": QUICK | {"shuffles": 99}}, tmp_path / "out", tmp_path / "data")
     page = text_of(tmp_path / "out/inspect.html")
-    assert "<script>" not in page
+    assert page.count("<script>") == 1  # its own
     assert "&lt;b&gt;$" in page
     assert "'=<script>" in (tmp_path / "out/prevalence.csv").read_text()
     assert "hidden" in page.split(">rare<")[1].split("</tr>")[0]
     assert "site: rare" not in [each.name for each in found.class_images]
     assert found.cautions[0].startswith("1 of the 120 image files")
+    assert (
+        found.cautions[1].startswith("1 of the 119 image files cannot be read")
+        and facts["file"][1] in found.cautions[1]
+    )
+    assert page.index("Unreadable images") < page.index("Too small") and facts["file"][1] not in page
     assert "shuffles are too few" in found.cautions[-1]
 
 

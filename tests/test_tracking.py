@@ -24,7 +24,7 @@ def test_different_groups_keep_different_names():
 @pytest.mark.slow
 def test_logging_again_adds_only_what_changed(tmp_path):
     for gap, epochs, rate in ((0.3, 1, 1), (0.3, 2, 1), (0.2, 2, 1)):
-        tracker = Tracker(None, "study", Location.of(tmp_path / "50% done?"), "id")
+        tracker = Tracker(None, "study", Location.of(tmp_path / "50% done?"), "id", 0, {})
         run = tracker.run(["arm", "arm seed 0"], {"rate": rate})
         tracker.log_curves(run, [{"epoch": epoch + 1, "loss": 0.5} for epoch in range(epochs)])
         tracker.log_results(run, {"gap": gap, "undefined": math.nan})
@@ -37,7 +37,7 @@ def test_logging_again_adds_only_what_changed(tmp_path):
     tracker.log_results(run, {"other": 1})
     assert math.isnan(history("gap")[-1]) and history("epoch") == [1, 2]
     for rate, stage in ((2, "deleted"), (1, "active")):
-        tracker = Tracker(None, "study", tracker.out, "another id")
+        tracker = Tracker(None, "study", tracker.out, "another id", 0, {})
         assert (tracker.run(["arm", "arm seed 0"], {"rate": rate}) == run) == (rate == 1)
         tracker.delete_others()
         assert tracker.client.get_run(run).info.lifecycle_stage == stage

@@ -1,23 +1,19 @@
 """Kwasniewska and Szankin's mean, deviation, difference and eigen-images, per label and per group."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from fairscale_ray.analysis.pictures import Pictures
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.common.groups import group_order
 from fairscale_ray.common.lottery import lottery
 from fairscale_ray.common.small_cells import FEWEST_PATIENTS, enough
-from fairscale_ray.imaging.files import UnreadableImage
-from fairscale_ray.imaging.load import as_picture, load_preprocessed
-from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.study.inspecting import InspectSettings
 
 MOST_EIGEN_IMAGES = 4
-LARGEST_SIDE = 256
 
 
 @dataclass(frozen=True)
@@ -38,7 +34,7 @@ class ClassImages:
 
 
 def class_images(
-    cohort: Cohort, split: np.ndarray, preprocessing: Preprocessing, settings: InspectSettings
+    cohort: Cohort, split: np.ndarray, opener: Pictures, settings: InspectSettings
 ) -> list[ClassImages]:
     """From the training split. Classes with too few readable patients are left out."""
     rows = cohort.rows[(split == "train") & cohort.has_file]
@@ -50,15 +46,7 @@ def class_images(
     }
     classes = {name: parts for name, parts in classes.items() if enough(len(parts[0]))}
     wanted = rows.loc[sorted({row for parts in classes.values() for part in parts for row in part})]
-    shape = tuple(min(side, LARGEST_SIDE) for side in preprocessing.shape)
-    preprocessing = preprocessing.model_copy(update={"shape": shape})
-    with ThreadPoolExecutor(4) as threads:
-        loaded = threads.map(
-            lambda path, mask: _picture(path, mask, preprocessing), wanted["path"], wanted["mask"]
-        )
-        pictures = {
-            row: picture for row, picture in zip(wanted.index, loaded, strict=True) if picture is not None
-        }
+    pictures = opener.of(wanted)
     summaries = []
     for name, parts in classes.items():
         inside, outside = (np.array([pictures[row] for row in part if row in pictures]) for part in parts)
@@ -90,10 +78,3 @@ def _classes(cohort: Cohort, rows: pd.DataFrame) -> Iterator[tuple[str, pd.Serie
         groups = rows[attribute]
         for group in group_order(groups):
             yield f"{attribute}: {group}", groups == group, groups.notna() & (groups != group)
-
-
-def _picture(path: str, mask: str | None, preprocessing: Preprocessing) -> np.ndarray | None:
-    try:
-        return as_picture(load_preprocessed(path, mask, [preprocessing])[0])
-    except UnreadableImage:  # a sample can do without it; preparing names every such file
-        return None

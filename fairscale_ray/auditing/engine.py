@@ -23,7 +23,7 @@ from fairscale_ray.auditing.metrics import (
 from fairscale_ray.auditing.population import Population
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.auditing.settings import AuditSettings
-from fairscale_ray.auditing.verdicts import Judge, beats_chance
+from fairscale_ray.auditing.verdicts import Judge, beats_chance, joint_lows
 from fairscale_ray.common.errors import InputError, suggest
 from fairscale_ray.common.groups import attribute_name
 from fairscale_ray.common.tables import MOST_LABELS
@@ -92,6 +92,7 @@ def audit_scores(
         non_inferiority=_table(tables.losses, rows.LOSS_COLUMNS, split),
         differences=_table(tables.differences, rows.DIFFERENCE_COLUMNS, split),
         counts=population.counts(),
+        joint_lows=pd.concat(tables.joint_lows),
         verdicts=tables.verdicts,
         at_chance=tables.at_chance,
         precision=tables.precision,
@@ -146,6 +147,7 @@ class _Tables:
     floors: list[pd.DataFrame] = field(default_factory=list)
     losses: list[pd.DataFrame] = field(default_factory=list)
     differences: list[pd.DataFrame] = field(default_factory=list)
+    joint_lows: list[pd.DataFrame] = field(default_factory=list)
     precision: dict[str, Estimates] = field(default_factory=dict)
     verdicts: dict[str, str] = field(default_factory=dict)
     at_chance: dict[str, list[str]] = field(default_factory=dict)
@@ -173,6 +175,8 @@ class _Tables:
         ]
         if judge:
             self.verdicts[method] = judge.overall(self.settings.verdict_metrics)
+        lows = joint_lows(self.population, mean, self.settings.verdict_metrics)
+        self.joint_lows.append(lows.assign(method=method))
         self.precision[method] = mean.without_resamples()
         if self.criteria.floors:
             self.floors.append(

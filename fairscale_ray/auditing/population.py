@@ -15,6 +15,7 @@ from fairscale_ray.common.groups import attribute_name, group_codes, group_named
 from fairscale_ray.common.small_cells import enough
 
 RECORDED, NOT_RECORDED = "recorded", "not recorded"
+OR_NOT = " recorded or not"  # ends the name of a derived attribute
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class Population:
                 lacking[attribute] = missing
         for attribute, missing in lacking.items():
             add(
-                f"{attribute} recorded or not",
+                attribute + OR_NOT,
                 [RECORDED, NOT_RECORDED],
                 missing.astype(np.uint8),
                 derived=True,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from fairscale_ray.auditing import sharing
@@ -45,6 +46,8 @@ class Audit:
     """Each group less its attribute's reference."""
     counts: pd.DataFrame
     """Images and patients by label and group."""
+    joint_lows: pd.DataFrame
+    """The lower bound of each judged gap, corrected for their number. It is exact, so it is never shown."""
     verdicts: dict[str, str]
     """Each method's verdict on its gaps, corrected for their number. Empty without a margin."""
     at_chance: dict[str, list[str]]
@@ -61,6 +64,8 @@ class Audit:
     remarks: list[str] = field(default_factory=list)
     """On the input too, but with no count."""
     labelled: bool = True
+    source: str = ""
+    """The name of the file of scores."""
     protocol: Quoted | None = None
     causes: pd.DataFrame = field(default_factory=pd.DataFrame)
     subgroups: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -145,6 +150,10 @@ class Audit:
     def labels_sharing(self) -> int:
         """How many labels share the error rate of each comparison."""
         return len(self.population.labels) if self.criteria.every_label else 1
+
+    @property
+    def has_threshold(self) -> bool:
+        return not all(np.isnan(model.thresholds).all() for model in self.models)
 
     @property
     def has_seeds(self) -> bool:

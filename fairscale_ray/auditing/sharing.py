@@ -12,6 +12,7 @@ from fairscale_ray.auditing.metrics import GAP, MISSING, TOO_FEW
 from fairscale_ray.auditing.verdicts import FAIL, PASS
 from fairscale_ray.common.small_cells import CountRule, enough
 
+LEAST_CHANGE = 0.01
 _CELL = ["label", "attribute", "group", "metric"]
 _MEASURED_BY = {
     "parity_difference": ["selection_rate"],
@@ -65,11 +66,23 @@ def shared_comparisons(
 ) -> pd.DataFrame:
     if comparisons.empty:
         return comparisons.assign(step=0.0)
+    comparisons = _without_trifles(comparisons)
     is_gap, values = comparisons["group"] == GAP, ["before", "after"]
     gaps = _coarsened(comparisons[is_gap], _gap_steps(comparisons[is_gap], steps, metrics), values)
     table = pd.concat([_by_group(comparisons[~is_gap], steps, values), gaps]).sort_index()
     table["change"] = table["change"].mask(table["step"] > 0, (table["after"] - table["before"]).round(2))
     return table.assign(patients_used=rule.value(table["patients_used"], table["patients_used"]))
+
+
+def _without_trifles(comparisons: pd.DataFrame) -> pd.DataFrame:
+    """Paired data can prove a change that is too small to matter, or to see. It is not called better or worse."""
+    if "effect" not in comparisons:
+        return comparisons
+    least = np.where(comparisons["metric"] == "auroc", LEAST_CHANGE / 2, LEAST_CHANGE)
+    table = comparisons.assign(effect=comparisons["effect"].mask(comparisons["change"].abs() < least))
+    gap = [table[key] for key in ("method", "label", "attribute", "metric")]
+    is_harmed = (table["effect"] == "worse").groupby(gap).transform("any")
+    return table.assign(levelling_down=table["levelling_down"] & is_harmed)
 
 
 def shared_floors(floors: pd.DataFrame, steps: pd.Series) -> pd.DataFrame:

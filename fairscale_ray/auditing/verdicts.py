@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from fairscale_ray.auditing.criteria import Limits
 from fairscale_ray.auditing.estimates import Estimates, quantile_over_seeds
@@ -57,6 +58,28 @@ def _lower_bound(terms: dict[int, Estimates], label: int, groups: np.ndarray) ->
     tail = terms[1].spent(ALPHA / 2)
     reach = quantile_over_seeds(tail, between_seeds / variance, terms[1].seeds) * np.sqrt(variance)
     return float(mean("value") - reach)
+
+
+def _checks(population: Population, metrics: Sequence[str]) -> tuple[np.ndarray, float]:
+    """Which metrics are judged for each label, and each gap's share of the error rate."""
+    applies = np.array(
+        [
+            [name != "underdiagnosis" or is_no_finding(label) for name in metrics]
+            for label in population.labels
+        ]
+    )
+    return applies, ALPHA / (applies.sum() * (len(population.groupings) - 1))
+
+
+def joint_lows(population: Population, estimates: Estimates, metrics: Sequence[str]) -> pd.DataFrame:
+    """`label, attribute, metric, joint_low`: lower bounds that hold for all of a model's judged gaps at once."""
+    alpha, judged = _checks(population, metrics)[1], estimates.only(list(metrics))
+    lows = [gap_low(judged.groups(by.compared, by.reference), alpha) for by in population.groupings[1:]]
+    index = pd.MultiIndex.from_product(
+        [[by.attribute for by in population.groupings[1:]], population.labels_and_macro, metrics],
+        names=["attribute", "label", "metric"],
+    )
+    return pd.Series(np.ravel(lows), index, name="joint_low").reset_index()
 
 
 @dataclass(frozen=True)
@@ -133,10 +156,8 @@ class Judge:
 
     def overall(self, metrics: Sequence[str]) -> str:
         """One check can fail a model, so failing is corrected for their number. Passing needs them all."""
-        labels, groupings = self.population.labels, self.population.groupings[1:]
-        applies = np.array(
-            [[name != "underdiagnosis" or is_no_finding(label) for name in metrics] for label in labels]
+        applies, alpha = _checks(self.population, metrics)
+        each = (
+            self.gaps(by, metrics, alpha)[: len(applies)][applies] for by in self.population.groupings[1:]
         )
-        alpha = ALPHA / (applies.sum() * len(groupings))
-        each = (self.gaps(by, metrics, alpha)[: len(labels)][applies] for by in groupings)
         return str(worst(np.concatenate(list(each))))

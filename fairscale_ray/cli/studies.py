@@ -48,7 +48,7 @@ def inspect(
 ) -> None:
     """Report on the cohort before any training: counts, imbalance and groups too small for a verdict."""
     found = fairscale_ray.inspect(study, out, data, _settings(overrides, encoding))
-    print(*found.cautions, f"Report: {found.report}", sep="\n")
+    print(*found.ties, *found.cautions, f"Report: {found.report}", sep="\n")
 
 
 def run(
@@ -101,7 +101,7 @@ def ui(
     """Open MLflow's UI on a study, for this machine only."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped with us
     with fairscale_ray.ui(folder, port) as server:
-        print(f"MLflow is at {server.url}. Ctrl-C stops it.", flush=True)
+        print(f"The methods are ranked at {server.ranking}\nCtrl-C stops MLflow.", flush=True)
         server.process.wait()
 
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from fairscale_ray.auditing.causes import gap_causes
 from fairscale_ray.auditing.engine import Audit
@@ -14,6 +14,7 @@ from fairscale_ray.auditing.subgroups import search_subgroups
 from fairscale_ray.auditing.verdicts import INCONCLUSIVE, PASS
 from fairscale_ray.common.errors import InputError
 from fairscale_ray.common.lottery import place
+from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import Source
 from fairscale_ray.exports.judging import judge
 from fairscale_ray.exports.operating import thresholds_for
@@ -44,6 +45,8 @@ def audit_under(table: Source, protocol: Protocol, quoted: Quoted | None) -> Aud
             "--non-inferiority compares models. Give --score once for each, the present one first."
         )
     result = replace(judge(rows, rows.scored(thresholds_for(rows))), protocol=quoted)
+    if not isinstance(table, pd.DataFrame):
+        result = replace(result, source=Location.of(table).name)
     if rows.labelled:
         result = _explained(result, rows)
     if protocol.every:
@@ -60,8 +63,7 @@ def audit_under(table: Source, protocol: Protocol, quoted: Quoted | None) -> Aud
 def _explained(result: Audit, rows: ScoredRows) -> Audit:
     population, seed, factors = result.population, result.settings.seed, rows.factors()
     finding = place(rows.cohort["patient"], "subgroups", seed) < 0.5
-    has_threshold = not all(np.isnan(model.thresholds).all() for model in result.models)
-    is_searched = has_threshold and (len(factors) > 1 or factors[0].name not in population.attributes)
+    is_searched = result.has_threshold and (len(factors) > 1 or factors[0].name not in population.attributes)
     return replace(
         result,
         causes=gap_causes(population, result.models[-1], result.gaps, seed),
@@ -81,9 +83,12 @@ def _monitored(result: Audit, rows: ScoredRows, every: str) -> Audit:
 
 def _write(result: Audit, out: Output) -> None:
     from fairscale_ray.report.audit import audit_sections
+    from fairscale_ray.report.figure_files import write_figures
     from fairscale_ray.report.page import write_report
 
     write_further_tables(result, out)
     write_tables([result], out)
     title = result.protocol and result.protocol.title
-    write_report(out / "report.html", title or "Fairness audit", audit_sections([result]))
+    sections = audit_sections([result])
+    write_report(out / "report.html", title or "Fairness audit", sections)
+    write_figures(sections, out)

@@ -22,11 +22,13 @@ class RunResult:
     """`selection`, and those of `searches`, `tradeoff`, `repairs`, `probes` and `attribute_networks` that apply."""
     failures: dict[str, str]
     """Why each failed trial failed. The other results are complete."""
+    findings: Findings = field(repr=False)
+    """All that the report is drawn from."""
 
     @classmethod
     def of(cls, findings: Findings, out: Location) -> Self:
         tables = {name: table for name, table in findings.tables.items() if not table.empty}
-        return cls(str(out / "report.html"), findings.audits, tables, findings.record.failures)
+        return cls(str(out / "report.html"), findings.audits, tables, findings.record.failures, findings)
 
     @property
     def metrics(self) -> pd.DataFrame:

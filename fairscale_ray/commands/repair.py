@@ -138,6 +138,7 @@ def _parted(rows: ScoredRows, fit_share: float) -> tuple[ScoredRows, ScoredRows]
 
 
 def _write(result: Repairs, out: Output) -> None:
+    from fairscale_ray.report.figure_files import write_figures
     from fairscale_ray.report.page import write_report
     from fairscale_ray.report.repair import repair_sections
 
@@ -146,6 +147,6 @@ def _write(result: Repairs, out: Output) -> None:
     write_csv(result.sweep, out / SWEEP)
     (out / RULE).write_text(result.rule.model_dump_json(indent=1))
     title = result.audit.protocol and result.audit.protocol.title
-    write_report(
-        out / "report.html", f"{title}: repair" if title else "Repair from scores", repair_sections(result)
-    )
+    sections = repair_sections(result)
+    write_report(out / "report.html", f"{title}: repair" if title else "Repair from scores", sections)
+    write_figures(sections, out)

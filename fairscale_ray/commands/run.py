@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -64,7 +65,7 @@ def run(
     `study` is a file or a mapping. `overrides` are dotted keys: `{"train.epochs": 5}` or `["train.epochs=5"]`.
     Finished results that other settings or data made are replaced only with `overwrite`.
     """
-    study, terminal = load_study(study, data, overrides), Terminal(quiet)
+    began, study, terminal = time.time(), load_study(study, data, overrides), Terminal(quiet)
     server = study.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI")
     check_output(Location.of(out), server)  # before any bucket is asked about it
     folder = Output.folder(out, "study")
@@ -90,7 +91,7 @@ def run(
         from fairscale_ray.commands.dry_run import preview
         from fairscale_ray.commands.stages import Request, carry_out
 
-        request = Request(study, folder, server, overwrite, terminal)
+        request = Request(study, folder, server, overwrite, terminal, began)
         return preview(request, cohorts, splits) if dry_run else carry_out(request, cohorts, splits)
 
 

@@ -39,7 +39,7 @@ from fairscale_ray.results.splits import HeldSplits
 from fairscale_ray.results.tidying import note_uses, sweep_encoders, tidy
 from fairscale_ray.study.schema import Study
 from fairscale_ray.tracking.store import Tracker
-from fairscale_ray.tracking.study import LiveCurves, log_findings
+from fairscale_ray.tracking.study import LiveCurves, log_findings, method_settings
 from fairscale_ray.training.trial import History
 
 SINGLE_CASES = 3  # per group, drawn with their saliency
@@ -53,6 +53,7 @@ class Request:
     """MLflow's; None for the folder's own store."""
     overwrite: bool
     terminal: Terminal
+    began: float
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,13 @@ def carry_out(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplit
         format_1 = Format1(plan)
         _refuse_to_replace(request, plan, {}, format_1)
         splits.save(out)
-        tracker = Tracker(request.server, study.name, out, FolderState.of(out).identity)
         searched = _search(plan, compute, format_1)
         if searched.searches:  # only now are the searched arms' models known
             _refuse_to_replace(request, plan, searched.picks, format_1)
+        settings = method_settings(map(record_model, plan.models(searched.picks)))
+        tracker = Tracker(
+            request.server, study.name, out, FolderState.of(out).identity, request.began, settings
+        )
         trained = _train(request, plan, searched, compute, format_1, LiveCurves(tracker))
 
     for result in trained.results:
@@ -102,10 +106,11 @@ def carry_out(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplit
     write_record(record, trained.results, out)
     findings = audit_study(record, read_predictions(record, out))
     write_findings(findings, out)
-    tidy(plan, [model for result in trained.results for model in result.models], searched.searches)
+    models = [model for result in trained.results for model in result.models]
+    tidy(plan, models, searched.searches)
     sweep_encoders(out / "models")
     terminal.say("Logging to MLflow")
-    log_findings(findings, tracker)
+    log_findings(findings, tracker, {model.path: model.trial.seconds() for model in models})
     return RunResult.of(findings, out)
 
 

@@ -13,7 +13,13 @@ import psutil
 
 from fairscale_ray.common.errors import InputError, RunError
 from fairscale_ray.common.quiet import NO_TELEMETRY, environment
-from fairscale_ray.tracking.local_store import ARTIFACTS, DATABASE, database_uri, open_store
+from fairscale_ray.tracking.local_store import (
+    ARTIFACTS,
+    DATABASE,
+    database_uri,
+    open_store,
+    ranking_page,
+)
 
 HOST = "127.0.0.1"
 SECONDS_TO_START = 120
@@ -24,6 +30,9 @@ class Server:
     """Runs until `stop`, or the end of a `with` block."""
 
     url: str
+    """The server's, which is also a tracking URI."""
+    ranking: str
+    """The page that lists the methods, with the smallest primary gap first."""
     process: subprocess.Popen[bytes]
 
     def stop(self) -> None:
@@ -49,10 +58,10 @@ def ui(folder: str | os.PathLike[str], port: int = 5000) -> Server:
         raise InputError(f"{folder} has no mlflow.db. Give the --out of a run that used no tracking server.")
     with environment(NO_TELEMETRY):
         open_store(database.parent)
-    return start_server(database, port)
+    return start_server(database, port, ranking_page(database))
 
 
-def start_server(database: Path, port: int) -> Server:
+def start_server(database: Path, port: int, page: str = "") -> Server:
     if _answers(port):
         raise InputError(f"Port {port} is in use. Choose another with --port.")
     options = {
@@ -69,10 +78,11 @@ def start_server(database: Path, port: int) -> Server:
         "server",
         *(f"{name}={value}" for name, value in options.items()),
     ]
+    url = f"http://{HOST}:{port}"
     variables = os.environ | NO_TELEMETRY | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with (log := database.with_name("ui.log")).open("a") as output:
         server = Server(
-            f"http://{HOST}:{port}", subprocess.Popen(command, env=variables, stdout=output, stderr=output)
+            url, url + page, subprocess.Popen(command, env=variables, stdout=output, stderr=output)
         )
     deadline = time.monotonic() + SECONDS_TO_START
     while not _answers(port):

@@ -197,10 +197,12 @@ def load_protocol(
     departures = []
     for key in given.keys() - {*_FILES, "fail_on"}:
         if key not in written:
-            departures.append(f"{key} was added: {_inline(_shown(key, getattr(protocol, key), protocol))}")
+            departures.append(
+                f"“{key}” was added as {_inline(_shown(key, getattr(protocol, key), protocol))}"
+            )
         elif getattr(Protocol.parse(settings | given | {key: written[key]}), key) != getattr(protocol, key):
             departures.append(
-                f"{key} was changed to {_inline(_shown(key, getattr(protocol, key), protocol))}"
+                f"“{key}” was changed to {_inline(_shown(key, getattr(protocol, key), protocol))}"
             )
     shown = {key: _shown(key, value, protocol) for key, value in written.items()}
     quoted = yaml.dump(

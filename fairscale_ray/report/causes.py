@@ -11,7 +11,17 @@ from fairscale_ray.auditing.result import Audit
 from fairscale_ray.common.groups import attribute_name, source_columns
 from fairscale_ray.report.section import Block, Callout, Cell, Section, Table
 from fairscale_ray.report.summaries import gaps, judged_gaps, levels, where
-from fairscale_ray.report.wording import about, fixed, gap_range, interval, listed, metric_name, plural
+from fairscale_ray.report.wording import (
+    about,
+    fixed,
+    gap_range,
+    interval,
+    listed,
+    metric_name,
+    plain_name,
+    plain_value,
+    plural,
+)
 
 _KEYS = ["method", "label", "attribute", "metric"]
 _MOST_GAPS = 3
@@ -26,7 +36,7 @@ def why(audit: Audit) -> Iterator[str]:
         .dropna(subset="gap")
     )
     causes = _causes(audit)
-    for gap in clear.nlargest(_MOST_GAPS, "low").itertuples():
+    for gap in clear.nlargest(_MOST_GAPS, "joint_low").itertuples():
         key = {name: getattr(gap, name) for name in _KEYS}
         own = where(causes, **key).itertuples() if len(causes) else ()
         if sentences := [*_case_mix(audit, gap), *map(_where_it_lies, own)]:
@@ -38,7 +48,7 @@ def _causes(audit: Audit) -> pd.DataFrame:
     """Only those of gaps that are shown exactly: the parts of a rounded one would give it back."""
     if audit.causes.empty:
         return audit.causes
-    return audit.causes.merge(where(gaps(audit), step=0)[_KEYS])
+    return audit.causes.merge(where(gaps(audit), step=0, beyond_noise=True)[_KEYS])
 
 
 def _case_mix(audit: Audit, gap: Any) -> Iterator[str]:
@@ -94,13 +104,11 @@ def _where_it_lies(cause: Any) -> str:
     return text
 
 
-def subgroup_callouts(audit: Audit) -> Iterator[Callout]:
+def subgroup_callouts(audit: Audit, methods: list[str], most: int = _MOST_GAPS) -> Iterator[Callout]:
     confirmed = _confirmed(audit)
-    if len(confirmed):
-        text = " ".join(_subgroup(audit, row) for row in confirmed.head(_MOST_GAPS).itertuples())
-        more = (
-            f" {len(confirmed) - _MOST_GAPS:,} more are under “Why”." if len(confirmed) > _MOST_GAPS else ""
-        )
+    if len(confirmed) and len(confirmed := where(confirmed, method=methods)):
+        text = " ".join(_subgroup(audit, row) for row in confirmed.head(most).itertuples())
+        more = f" “Why” lists all {len(confirmed):,}." if len(confirmed) > most else ""
         outside = " No verdict covers such subgroups." if audit.verdict else ""
         yield Callout("Badly served subgroup", f"{text}{more}{outside}", "bad")
 
@@ -116,8 +124,8 @@ def _confirmed(audit: Audit) -> pd.DataFrame:
 def _subgroup(audit: Audit, row: Any) -> str:
     of = f" of {row.method}" if len(audit.methods) > 1 else ""
     return (
-        f"Where {row.subgroup}, the {metric_name(row.metric)}{of} for {row.label} is {fixed(row.estimate)}, against "
-        f"{fixed(row.rest)} in everyone else."
+        f"Where {row.subgroup}, the {plain_name(row.metric)}{of} for {row.label} is "
+        f"{plain_value(row.metric, row.estimate)}, against {plain_value(row.metric, row.rest)} in everyone else."
     )
 
 

@@ -98,11 +98,10 @@ def _about_scores(audit: Audit) -> Iterator[str]:
 
 
 def _about_missing_scores(audit: Audit, table: pd.DataFrame) -> Iterator[str]:
-    for method in dict.fromkeys(
-        model.method for model in audit.models if audit.population.lacks(model.scores)
-    ):
-        sentence = f"{method} gave some images no score"
-        rates = where(table, method=method, metric=["no_result_positives", "no_result_negatives"]).query(
+    lacking = [model.method for model in audit.models if audit.population.lacks(model.scores)]
+    if methods := list(dict.fromkeys(lacking)):
+        sentence = f"{'The model' if methods == ['model'] else listed(methods)} gave some images no score"
+        rates = where(table, method=methods, metric=["no_result_positives", "no_result_negatives"]).query(
             "estimate > 0"
         )
         for most in rates.nlargest(1, "estimate").itertuples():

@@ -9,6 +9,7 @@ from fairscale_ray.auditing.comparisons import FELL, NOT_SHOWN, ROSE
 from fairscale_ray.auditing.measure import UNMATCHED
 from fairscale_ray.auditing.metrics import ALL, ALPHA, GAP, MACRO
 from fairscale_ray.auditing.result import Audit
+from fairscale_ray.auditing.sharing import LEAST_CHANGE
 from fairscale_ray.report.section import Block, Details, Points
 from fairscale_ray.report.summaries import featured, where
 from fairscale_ray.report.wording import from_to, interval, label_name, listed, metric_name, plural, who
@@ -147,6 +148,6 @@ def _limits(audit: Audit) -> Iterator[str]:
         )
     elif len(tested):
         kinds = [kind for kind, metrics in _COSTS_BY_KIND.items() if tested["metric"].isin(metrics).any()]
-        yield f"No group is shown to lose in {listed(kinds)}."
+        yield f"No group is shown to lose {LEAST_CHANGE:g} or more in {listed(kinds)}."
     if audit.has_seeds and audit.shared.comparisons["seeds"].min() < _FEWEST_SEEDS:
         yield f"This compares trained models. A claim about a method needs {_FEWEST_SEEDS} seeds or more."

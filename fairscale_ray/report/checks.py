@@ -14,10 +14,10 @@ from fairscale_ray.report.summaries import change_cell, gap_name, level_cell, pi
 from fairscale_ray.report.wording import (
     TONES,
     about,
+    called,
     fixed,
     from_to,
     gap_range,
-    interval,
     listed,
     metric_name,
     plural,
@@ -28,7 +28,7 @@ DECLINED = "its performance has fallen over time, so patients pooled over the wh
 _LOSS_WORDS = {PASS: "non-inferior", FAIL: "inferior", INCONCLUSIVE: INCONCLUSIVE}
 
 
-def check_verdicts(audit: Audit, methods: list[str]) -> Iterator[Callout]:
+def floor_verdicts(audit: Audit, methods: list[str]) -> Iterator[Callout]:
     floors = _limits_named(
         audit.criteria.floors, lambda metric: "at least" if METRICS[metric].better > 0 else "at most"
     )
@@ -39,7 +39,10 @@ def check_verdicts(audit: Audit, methods: list[str]) -> Iterator[Callout]:
             reason = _reason(
                 audit, method, verdict, rows, claim, f"the floor ({floors}) is missed", _below_floor
             )
-            yield Callout(f"Floor: {verdict}", f"For {method}, {reason}", TONES[verdict])
+            yield Callout(f"Floor: {verdict}", f"For {called(method)}, {reason}", TONES[verdict])
+
+
+def loss_verdicts(audit: Audit, methods: list[str]) -> Iterator[Callout]:
     losses = _limits_named(audit.criteria.losses, lambda metric: "by")
     for method, verdict in audit.non_inferiority_verdicts.items():
         if method in methods:
@@ -50,9 +53,10 @@ def check_verdicts(audit: Audit, methods: list[str]) -> Iterator[Callout]:
             )
             overall = _LOSS_WORDS[str(worst(where(rows, attribute=ALL)["verdict"]))]
             text = f"For {method} against {audit.settings.reference}, {reason}"
-            text += (
-                f" Over all patients, without regard to groups, it is {overall}." if verdict != PASS else ""
-            )
+            if verdict != PASS:
+                text += f" Over all patients, without regard to groups, it is {overall}."
+            if not audit.criteria.losses_decide:
+                text += " This was not asked for, so it is outside the verdict."
             yield Callout(f"Non-inferiority: {verdict}", text, TONES[verdict])
 
 
@@ -80,10 +84,10 @@ def _reason(
         failed = where(rows, verdict=FAIL)
         return (
             f"{breach} in {len(failed):,} of {plural(len(rows), 'check')}: "
-            f"{listed(map(described, failed.itertuples()), 3)}."
+            f"{listed(map(described, failed.itertuples()), 2)}."
         )
     if len(unsettled := where(rows, verdict=INCONCLUSIVE)):
-        each = listed(map(described, unsettled.itertuples()), 3)
+        each = listed(map(described, unsettled.itertuples()), 2)
         return f"these data cannot show whether {claim}. Open are {len(unsettled):,} of {len(rows):,} checks: {each}."
     if verdict == INCONCLUSIVE:
         return (
@@ -192,18 +196,3 @@ def _verdict_grid(rows: pd.DataFrame, keys: list[str], across: str, words: dict[
         for key, own in rows.groupby(keys, sort=False)
     ]
     return pd.DataFrame(lines)
-
-
-def differences_table(audit: Audit) -> list[Block]:
-    rows = where(audit.shared.differences, label=audit.population.labels)
-    if rows.empty:
-        return []
-
-    def cell(row: Any) -> Cell:
-        return Cell(fixed(row.difference, sign="+"), interval(row.low, row.high, sign="+") or "withheld")
-
-    references = listed((rows["reference"] + " by " + rows["attribute"]).unique())
-    keys = [*["method"] * (len(audit.methods) > 1), "label", "attribute", "group"]
-    caption = f"Each group less the reference ({references}). The intervals hold for an attribute's groups together."
-    table = pivot(rows, keys, ["tpr", "fpr", "auroc", "selection_rate"], cell)
-    return [Details("Each group against the reference", [Table(table, caption, len(keys))])]

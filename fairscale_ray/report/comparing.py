@@ -30,7 +30,16 @@ def methods_compared(audit: Audit) -> Section:
         blocks += performance_against_gap(
             where(auroc, label=label), where(gaps, label=label), audit.methods, margin, caption
         )
-    overview = _overview(audit)
+    blocks.append(methods_table(audit))
+    losses = where(audit.shared.comparisons, effect="worse", metric=COSTS)
+    if len(losses):
+        table = pivot(losses, ["method", "label", "attribute", "group"], COSTS, change_cell)
+        blocks.append(Details("Every loss", [Table(table, f"Exploratory: changes from {reference}.", 4)]))
+    return Section("Methods compared", blocks)
+
+
+def methods_table(audit: Audit) -> Table:
+    primary, overview = audit.settings.primary, _overview(audit)
     changes = where(audit.shared.comparisons, label=primary.label, attribute=primary.attribute)
     for metric in (primary.metric, f"{primary.metric}_matched"):
         if len(rows := where(changes, metric=metric, group=GAP)):
@@ -40,24 +49,10 @@ def methods_compared(audit: Audit) -> Section:
             )
     claim = f"the {gap_name(primary.metric)} by {primary.attribute} for {label_name(str(primary.label))}"
     caption = (
-        f"The primary claim: {claim}, against {reference}. Its intervals allow for the number of methods."
+        f"The primary claim: {claim}, against {audit.settings.reference}. Intervals are 95%, and those of a change "
+        "allow for the number of methods."
     )
-    blocks.append(Table(overview, caption))
-
-    changes = where(audit.shared.comparisons, label=primary.label)
-    metrics = list(dict.fromkeys([primary.metric, *COSTS]))
-    allowed = "allowing for the number of findings, but not of groups"
-    allowance = allowed if audit.labels_sharing > 1 else "with no allowance for the number of comparisons"
-    exploratory = f"Exploratory: changes from {reference}, {allowance}."
-    for attribute in audit.population.attributes:
-        table = pivot(where(changes, attribute=attribute), ["method", "group"], metrics, change_cell)
-        summary = f"Change in each group by {attribute}, for {label_name(str(primary.label))}"
-        blocks.append(Details(summary, [Table(table, exploratory, 2)]))
-    losses = where(audit.shared.comparisons, effect="worse", metric=COSTS)
-    if len(losses):
-        table = pivot(losses, ["method", "label", "attribute", "group"], COSTS, change_cell)
-        blocks.append(Details("Every loss", [Table(table, exploratory, 4)]))
-    return Section("Methods compared", blocks)
+    return Table(overview, caption)
 
 
 def cohorts_compared(audits: Sequence[Audit]) -> Section:
@@ -89,7 +84,9 @@ def _overview(audit: Audit) -> pd.DataFrame:
     name = f"{heading(metric_name(primary.metric))} gap by {primary.attribute}"
     cells[name] = {row.method: gap_cell(row) for row in gaps.itertuples()}
     cells["Overall verdict"] = {
-        method: Cell("", mark=each, tone=TONES[each]) for method, each in audit.verdicts.items()
+        method: Cell("", mark=each, tone=TONES[each])
+        for method in audit.methods
+        if (each := audit.verdict_of(method))
     }
     columns = {name: [each.get(method) for method in audit.methods] for name, each in cells.items() if each}
     return pd.DataFrame({"Method": audit.methods, **columns})

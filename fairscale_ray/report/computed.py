@@ -10,9 +10,10 @@ from fairscale_ray.report.section import Details, Points, Section, Table
 from fairscale_ray.report.summaries import margin_named
 
 _TERMS = {
-    "TPR": "True positive rate, or sensitivity: the share of true cases that the model reports.",
-    "FPR": "False positive rate: the share of negative cases that the model reports. For No Finding it is "
-    "the underdiagnosis rate: ill patients called healthy.",
+    "Sensitivity, TPR": "The true positive rate: the share of true cases that the model reports.",
+    "Specificity": "The share of negative cases that the model clears. Its gaps are those of FPR.",
+    "False alarms, FPR": "The false positive rate, which is 1 less specificity. For No Finding it is the "
+    "underdiagnosis rate: ill patients called healthy.",
     "AUROC": "The chance that a true case scores above a negative one. 0.5 is guessing and 1 is perfect.",
     "AUPRC, precision": "The share of reported cases that are true: averaged over thresholds, and at this "
     "one.",
@@ -33,7 +34,7 @@ _TERMS = {
 def how_computed(audit: Audit) -> Section:
     settings = audit.settings
     steps = [
-        f"Patients, not images, were resampled {settings.resamples:,} times (seed {settings.seed}), so that "
+        f"Patients, not images, were resampled {settings.resamples:,} times, so that "
         "several images of one person do not count as independent evidence.",
         f"A group enters a gap if the metric rests on at least {FEWEST_PATIENTS} of its patients. A gap's "
         "range allows for every pair of groups that could have been the best and the worst. Patients with no "
@@ -44,7 +45,7 @@ def how_computed(audit: Audit) -> Section:
             f"A gap fails if its whole range is above {margin_named(audit)}. It passes if its whole range is "
             f"below, groups too small to judge hold under {MOST_UNCOVERED:.0%} of the patients, and the model is "
             "shown to beat chance. A model passes if every judged gap passes. It fails if one still fails after "
-            "allowing for the number of gaps (Bonferroni)."
+            "allowing for the number of gaps (Bonferroni); a gap that then no longer fails is marked “fails singly”."
         )
     if len(audit.methods) > 1:
         seeds = " Each statistic is averaged over seeds, and its interval allows for both patients and seeds."
@@ -62,7 +63,8 @@ def how_computed(audit: Audit) -> Section:
         "performance differs, not what causes it."
     )
     terms = Table(pd.DataFrame(_TERMS.items(), columns=["Term", "Meaning"]))
-    caption = "A score at or above the threshold is positive. A range spans seeds, folds or groups."
+    spans = "seeds, folds or groups" if audit.has_seeds else "groups"
+    caption = f"A score at or above the threshold is positive. A range spans {spans}."
     thresholds = Details("Thresholds", [Table(_thresholds(audit), caption)])
     return Section("How it was computed", [Points("Method", steps), terms, thresholds])
 

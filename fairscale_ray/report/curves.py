@@ -20,7 +20,7 @@ from fairscale_ray.auditing.result import Audit
 from fairscale_ray.common.side_by_side import side_by_side
 from fairscale_ray.common.small_cells import enough
 from fairscale_ray.report.section import Figure
-from fairscale_ray.report.style import COLOURS, MUTED, RULE, panels, series, shorten, styled
+from fairscale_ray.report.style import MUTED, RULE, legends, panels, series, shorten, styled
 from fairscale_ray.report.summaries import levels, where
 
 _ROC_POINTS = 150
@@ -51,14 +51,15 @@ class _Rows:
         return any(enough(len(np.unique(part))) for part in (patients[:200], patients))
 
 
-@styled()
 def curves(audit: Audit, grouping: Grouping, wanted: Sequence[Panel]) -> list[Figure]:
+    parts = legends([name for name in grouping.names if name != MISSING])
+    return [figure for names in parts for figure in _curves(audit, grouping, names, wanted)]
+
+
+@styled()
+def _curves(audit: Audit, grouping: Grouping, names: Sequence[str], wanted: Sequence[Panel]) -> list[Figure]:
     """Few panels share one figure. Many make a figure of ROC curves and one of calibration."""
-    by_size = [
-        group for group in np.argsort(-np.bincount(grouping.group)) if grouping.names[group] != MISSING
-    ]
-    groups = sorted(by_size[: len(COLOURS)])
-    cells = where(levels(audit), attribute=grouping.attribute)
+    groups, cells = list(map(grouping.names.index, names)), where(levels(audit), attribute=grouping.attribute)
     rows = side_by_side(partial(_by_group, audit, cells, grouping, groups), wanted)
     roc = [(_roc, panel.title, each) for panel, each in zip(wanted, rows, strict=True)]
     calibration = [
@@ -66,12 +67,11 @@ def curves(audit: Audit, grouping: Grouping, wanted: Sequence[Panel]) -> list[Fi
         for panel, each in zip(wanted, rows, strict=True)
         if are_probabilities(panel.model.scores[:, panel.label])
     ]
-    by = f"by {grouping.attribute}" + (
-        f" ({len(groups)} largest groups)" if len(groups) < len(by_size) else ""
-    )
-    about_roc = f"ROC curves {by}. Markers show where the threshold puts each group."
+    about_roc = f"ROC curves by {grouping.attribute}. Markers show where the threshold puts each group."
     about_calibration = (
-        f"Calibration {by}. Above the diagonal, scores understate risk." if calibration else ""
+        f"Calibration by {grouping.attribute}. Above the diagonal, scores understate risk."
+        if calibration
+        else ""
     )
     parts = [(roc, about_roc), (calibration, about_calibration)]
     if len(wanted) <= 2:
@@ -80,7 +80,6 @@ def curves(audit: Audit, grouping: Grouping, wanted: Sequence[Panel]) -> list[Fi
     for drawings, caption in parts:
         if not drawings:
             continue
-        names = [grouping.names[group] for group in groups]
         is_few = len(drawings) <= _MOST_WITH_AXES
         titles = [title for _, title, _ in drawings]
         figure, plots = _with_axes(drawings, names) if is_few else _tiled(titles, names)
@@ -96,7 +95,7 @@ def curves(audit: Audit, grouping: Grouping, wanted: Sequence[Panel]) -> list[Fi
 
 
 def _with_axes(
-    drawings: Sequence[tuple[Any, str, Any]], names: list[str]
+    drawings: Sequence[tuple[Any, str, Any]], names: Sequence[str]
 ) -> tuple[matplotlib.figure.Figure, list[Plot]]:
     side = min(2.8, 9.4 / len(drawings) - 0.6)
     figure, axes = panels(1, len(drawings), side, names, widest=side)
@@ -107,7 +106,7 @@ def _with_axes(
     return figure, [panel.plot for panel in axes.flat]
 
 
-def _tiled(titles: list[str], names: list[str]) -> tuple[matplotlib.figure.Figure, list[Plot]]:
+def _tiled(titles: list[str], names: Sequence[str]) -> tuple[matplotlib.figure.Figure, list[Plot]]:
     """Squares on one blank set of axes, which is drawn five times sooner than a set for each."""
     rows = -(-len(titles) // _TILES_A_ROW)
     figure, axes = panels(1, 1, rows * 1.95, names, left=0.2)

@@ -1,7 +1,7 @@
 """An audit's tables as CSV, in full, and as LaTeX, with small cells hidden as in the report."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -9,34 +9,60 @@ from fairscale_ray.auditing.result import FURTHER_TABLES, TABLES, Audit
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import write_csv
 from fairscale_ray.report import summaries
-from fairscale_ray.report.section import Cell
-from fairscale_ray.results.ownership import INSPECTION_TABLES, Output
+from fairscale_ray.report.latex import latex
+from fairscale_ray.report.section import Table
+from fairscale_ray.report.summaries import pivot
+from fairscale_ray.report.wording import metric_name
+from fairscale_ray.results.ownership import INSPECTION_TABLES, METHODS_TABLE, Output
 
 if TYPE_CHECKING:
     from fairscale_ray.analysis.inspection import Inspection
 
 _METRICS = ("auroc", "tpr", "fpr")
-_ESCAPES = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    # These would be read as part of the \\ before them.
-    | {character: f"{{{character}}}" for character in "[]*"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "×": r"$\times$", "−": "$-$", "–": "--", "\n": " "}
-)
 
 
 def write_tables(audits: Sequence[Audit], out: Location) -> None:
-    """Write `metrics`, `gaps` and `comparisons`, each as .csv and .tex. Audits differ in their `split`."""
+    """Write `metrics`, `gaps` and `comparisons` as .csv and .tex, and `methods.tex`. Audits differ in their `split`."""
+    from fairscale_ray.report.comparing import methods_table
+
     for name in TABLES:
         write_csv(pd.concat([getattr(audit, name) for audit in audits]), out / f"{name}.csv")
+    keys = [*(["split"] if len(audits) > 1 else []), "method", "label", "attribute"]
 
-    def write_latex(name: str, rows: Iterable[pd.DataFrame], cell: Callable[[Any], Cell], *last: str) -> None:
-        keys = [*(["split"] if len(audits) > 1 else []), "method", "label", "attribute", *last]
-        (out / f"{name}.tex").write_text(_latex(summaries.pivot(pd.concat(rows), keys, _METRICS, cell)))
+    def rows(table: Callable[[Audit], pd.DataFrame]) -> pd.DataFrame:
+        return pd.concat(map(table, audits))
 
-    write_latex("metrics", map(summaries.levels, audits), summaries.level_cell, "group")
-    write_latex("gaps", map(summaries.gaps, audits), summaries.gap_cell)
-    write_latex("comparisons", (audit.shared.comparisons for audit in audits), summaries.change_cell, "group")
+    by_group, changes = [*keys, "group"], rows(lambda audit: audit.shared.comparisons)
+    tables = {
+        "metrics.tex": Table(
+            pivot(rows(summaries.levels), by_group, _METRICS, summaries.level_cell),
+            "Performance by group, with 95% intervals.",
+            len(by_group),
+        ),
+        "gaps.tex": Table(
+            pivot(rows(summaries.gaps), keys, _METRICS, summaries.gap_cell, summaries.gap_name),
+            "Gaps between the best and the worst group. Each end of a range holds with 95% confidence.",
+            len(keys),
+        ),
+        "comparisons.tex": Table(
+            pivot(
+                changes,
+                by_group,
+                _METRICS,
+                summaries.change_cell,
+                lambda name: f"change in {metric_name(name)}",
+            ),
+            f"Changes from {audits[0].settings.reference}, with 95% intervals.",
+            len(by_group),
+        ),
+    }
+    if len(audits[0].methods) > 1 and audits[0].labelled:
+        methods = methods_table(audits[0])
+        tables[METHODS_TABLE] = Table(methods.frame, f"Methods compared. {methods.caption}", 1)
+    elif not (out / METHODS_TABLE).is_dir():
+        (out / METHODS_TABLE).remove()
+    for name, table in tables.items():
+        (out / name).write_text(latex(table, name.removesuffix(".tex")))
 
 
 def write_further_tables(audit: Audit, out: Output) -> None:
@@ -56,13 +82,3 @@ def write_further_tables(audit: Audit, out: Output) -> None:
 def write_inspection_tables(found: "Inspection", out: Location) -> None:
     for file in INSPECTION_TABLES:
         write_csv(getattr(found, file.removesuffix(".csv")), out / file)
-
-
-def _latex(table: pd.DataFrame) -> str:
-    header, *rows = (
-        " & ".join(str(cell).translate(_ESCAPES) for cell in row) + r" \\"
-        for row in [table.columns, *table.itertuples(index=False, name=None)]
-    )
-    opening = [r"% Needs \usepackage{booktabs,longtable}", rf"\begin{{longtable}}{{{'l' * table.shape[1]}}}"]
-    closing = [r"\bottomrule", r"\end{longtable}", ""]
-    return "\n".join([*opening, r"\toprule", header, r"\midrule", r"\endhead", *rows, *closing])

@@ -12,13 +12,13 @@ from fairscale_ray.auditing.monitoring import ALPHAS, DRIFT, PERFORMANCE, STREAM
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.common.small_cells import FEWEST_PATIENTS, enough
 from fairscale_ray.report.section import Block, Callout, Details, Figure, Section, Table
-from fairscale_ray.report.style import COLOURS, panels, series, shorten, styled
+from fairscale_ray.report.style import COLOURS, NARROW, entitle, panels, series, shorten, styled
 from fairscale_ray.report.summaries import where
 from fairscale_ray.report.wording import fixed, heading, plural, who
 
 _TITLES = {
-    "tpr": "TPR",
-    "fpr": "FPR",
+    "tpr": "sensitivity",
+    "fpr": "false-alarm rate",
     "selection_rate": "share called positive",
     "high_score_rate": "share with a high score",
     "no_result_rate": "share with no score",
@@ -40,7 +40,7 @@ def alarm_callouts(audit: Audit) -> Iterator[Callout]:
     if len(watched.periods) < 2:
         yield Callout("No alarm yet", f"An alarm compares {watched.every}s, and there is only one so far.")
     elif not (alarms["kind"] == PERFORMANCE).any():
-        quiet = ["No group's TPR or FPR is shown to have worsened"] if audit.labelled else []
+        quiet = ["No group's sensitivity or specificity is shown to have worsened"] if audit.labelled else []
         quiet += ["no drift in case mix or scores is shown"] if alarms.empty else []
         if quiet:
             yield Callout("No alarm", f"{heading(', and '.join(quiet))}, {span}.", "good")
@@ -79,6 +79,24 @@ def _described(audit: Audit, alarm: Any) -> str:
         f"Since {alarm.since}, the {what} {'rose' if alarm.rose else 'fell'} from {_level(alarm.before)} to "
         f"{_level(alarm.after)} (raised in {alarm.raised})."
     )
+
+
+def alarm_chart(audit: Audit, method: str) -> list[Figure]:
+    """The largest fall in performance, small enough for a phone."""
+    if (watched := audit.monitoring) is None:
+        return []
+    alarms = where(_alarms(watched), kind=PERFORMANCE, method=method)
+    first = next(alarms.sort_values("attribute", key=lambda names: names == ALL, kind="stable").itertuples())
+    keys = {"method": method, "label": first.label, "attribute": first.attribute, "measure": first.measure}
+    rows = where(watched.series[enough(watched.series["patients_used"])], **keys)
+    charts = _chart(
+        rows, where(alarms, **keys), [first.measure], watched.periods, "The main problem.", NARROW - 0.7
+    )
+    by = "" if first.attribute == ALL else f" by {first.attribute}"
+    with styled():
+        for chart in charts:
+            entitle(chart.drawing.axes[0], f"{first.label}: {_TITLES[first.measure]}{by}")
+    return charts
 
 
 def monitoring_section(audit: Audit) -> Section:
@@ -135,7 +153,12 @@ def monitoring_section(audit: Audit) -> Section:
 
 @styled()
 def _chart(
-    rows: pd.DataFrame, alarms: pd.DataFrame, measures: list[str], periods: list[str], title: str
+    rows: pd.DataFrame,
+    alarms: pd.DataFrame,
+    measures: list[str],
+    periods: list[str],
+    title: str,
+    widest: float = 5,
 ) -> list[Figure]:
     measures = [name for name in measures if (rows["measure"] == name).any()]
     if not measures:
@@ -143,7 +166,7 @@ def _chart(
     by_size = rows.groupby("group", sort=False)["images"].sum().sort_values(ascending=False).index
     kept = list(dict.fromkeys([*alarms["group"], *by_size]))[: len(COLOURS)]
     groups = [name for name in rows["group"].unique() if name in kept]
-    figure, axes = panels(1, len(measures), 2.0, groups, left=0.5, between=0.5, widest=5)
+    figure, axes = panels(1, len(measures), 2.0, groups, left=0.5, between=0.5, widest=widest)
     for panel, measure in zip(axes[0], measures, strict=True):
         for index, group in enumerate(groups):
             keys = {"measure": measure, "group": group}

@@ -1,15 +1,18 @@
-"""One HTML file that needs no network and runs no script."""
+"""One HTML file that needs no network."""
 
+import base64
 import datetime
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections.abc import Sequence
 from numbers import Integral
+from typing import NamedTuple
 
 import jinja2
 import pandas as pd
 
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.versions import VERSION
-from fairscale_ray.report.section import Cell, Section, Table
+from fairscale_ray.report.section import Cell, Choice, Section, Table
 
 
 def write_report(file: Location, title: str, sections: Sequence[Section]) -> None:
@@ -20,19 +23,44 @@ def write_report(file: Location, title: str, sections: Sequence[Section]) -> Non
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"kind": lambda block: type(block).__name__, "rows": _rows}
+    environment.filters |= {"kind": lambda block: type(block).__name__, "laid_out": _laid_out}
     shown = [section for section in sections if section.blocks]
     page = environment.get_template("page.html")
-    file.write_text(page.render(title=title, sections=shown, version=VERSION, today=datetime.date.today()))
+    script = environment.get_template("page.js").render()
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    about = {"title": title, "version": VERSION, "today": datetime.date.today()}
+    file.write_text(page.render(about, sections=shown, script=script, script_hash=digest))
 
 
-def _rows(table: Table) -> Iterator[tuple[bool, list[Cell]]]:
-    """Each row's cells, and whether it carries on the row above."""
+class _Row(NamedTuple):
+    options: dict[int, int]
+    """For each choice that it depends on, the option that shows it."""
+    repeats: int
+    """How many of its first cells are those of the row above."""
+    cells: list[Cell]
+
+
+class _Layout(NamedTuple):
+    headings: list[str]
+    rows: list[_Row]
+    options: dict[int, set[int]]
+    """Those that show any row."""
+
+
+def _laid_out(table: Table, choices: Sequence[Choice]) -> _Layout:
+    frame = table.frame
+    own = {at: choice for at, choice in enumerate(choices) if choice.column in frame}
+    places = {at: pd.Index(each.options).get_indexer(frame[each.column]) for at, each in own.items()}
+    frame = frame.drop(columns=[choice.column for choice in own.values()])
+    rows, keys = [], max(table.keys - len(own), 1)
     above: tuple[object, ...] = ()
-    for row in table.frame.itertuples(index=False, name=None):
-        repeats = max(count for count in range(max(table.keys, 1)) if row[:count] == above[:count])
-        yield repeats > 0, [Cell("")] * repeats + [_cell(value) for value in row[repeats:]]
+    for line, row in enumerate(frame.itertuples(index=False, name=None)):
+        options = {at: int(place[line]) for at, place in places.items() if place[line] >= 0}
+        repeats = max(count for count in range(keys) if row[:count] == above[:count])
+        rows.append(_Row(options, repeats, [_cell(value) for value in row]))
         above = row
+    showing = {at: set(place.tolist()) for at, place in places.items() if (place >= 0).all()}
+    return _Layout(list(frame.columns), rows, showing)
 
 
 def _cell(value: object) -> Cell:

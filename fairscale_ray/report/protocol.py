@@ -8,7 +8,7 @@ from fairscale_ray.report.section import Callout, Points, Quote, Section
 
 def departure_callouts(audit: Audit) -> Iterator[Callout]:
     if audit.protocol and audit.protocol.departures:
-        text = f"Options were given that the protocol does not have: {'; '.join(audit.protocol.departures)}."
+        text = f"This run departs from the protocol: {'; '.join(audit.protocol.departures)}."
         yield Callout("Off protocol", text, "unsure")
 
 

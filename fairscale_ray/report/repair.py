@@ -12,7 +12,7 @@ from fairscale_ray.repairs.fitting import EQUALISE, GROUP_THRESHOLD, RECALIBRATE
 from fairscale_ray.repairs.result import Repairs
 from fairscale_ray.report.cautions import about_sharing, cautions
 from fairscale_ray.report.changes import overall_losses
-from fairscale_ray.report.checks import check_verdicts
+from fairscale_ray.report.checks import floor_verdicts, loss_verdicts
 from fairscale_ray.report.computed import how_computed
 from fairscale_ray.report.findings import scope
 from fairscale_ray.report.protocol import departure_callouts, protocol_section
@@ -64,7 +64,11 @@ def repair_conclusions(result: Repairs) -> list[Callout]:
             "gap that it can close."
         )
     verdicts = (
-        [*gap_verdicts(audit, [result.method]), *check_verdicts(audit, [result.method])]
+        [
+            *gap_verdicts(audit, [result.method]),
+            *floor_verdicts(audit, [result.method]),
+            *loss_verdicts(audit, [result.method]),
+        ]
         if result.verdict
         else []
     )

@@ -6,10 +6,11 @@ import pandas as pd
 from fairscale_ray.analysis.inspection import CLASSES, Inspection
 from fairscale_ray.common.small_cells import CountRule, enough
 from fairscale_ray.report import inspection_figures as figures
-from fairscale_ray.report.section import Block, Callout, Cell, Details, Figure, Points, Section, Table
-from fairscale_ray.report.wording import fixed, listed, plural
+from fairscale_ray.report.before_training import dependence_callout, is_shown, shown_prevalence
+from fairscale_ray.report.section import Block, Cell, Details, Figure, Section, Table
+from fairscale_ray.report.style import legends
+from fairscale_ray.report.wording import fixed
 
-MOST_PLOTTED_GROUPS = 8
 MOST_PICTURED_CLASSES = 40
 _CELL = ["label", "attribute", "group"]
 
@@ -23,53 +24,17 @@ def inspection_sections(found: Inspection) -> list[Section]:
     ]
 
 
-def cautions(found: Inspection) -> list[str]:
-    """What to know before spending the compute."""
-    labels = found.small_groups.groupby(["problem", "attribute", "group"], sort=False)["label"].agg(tuple)
-    alike = labels.reset_index().groupby(["problem", "attribute", "label"], sort=False)["group"]
-    sentences = [
-        f"{listed(names, 4)}, for {attribute} {listed(groups, 6)}: {problem}."
-        for (problem, attribute, names), groups in alike
-    ]
-    tests, settings = found.dependence["permutation_p"].count(), found.settings
-    if tests / (settings.shuffles + 1) > settings.level:
-        sentences.append(
-            f"{settings.shuffles:,} shuffles are too few for {plural(tests, 'test')} to reach the level "
-            f"{settings.level:g}. Raise inspect.shuffles to {int(tests / settings.level):,} or more."
-        )
-    return sentences
-
-
-def cautions_section(found: Inspection) -> Section:
-    if sentences := cautions(found):
-        return Section("Before training", [Points("Too small for a verdict", sentences)])
-    return Section(
-        "Before training",
-        [Callout("Large enough", "Every group has enough test patients to be judged.", "good")],
-    )
-
-
-def _shown(counts: pd.DataFrame) -> pd.Series:
-    """A share gives away both of its counts, so both must be large."""
-    return enough(counts[CLASSES].min(axis=1))
-
-
 def _labels(found: Inspection) -> list[Block]:
     blocks: list[Block] = []
     rule = CountRule.among(found.prevalence[CLASSES])
-    counts = found.prevalence[found.prevalence["attribute"] != "all"]
-    # From the counts as they are shown, since an exact share would undo their rounding.
-    positives, images = (
-        rule.value(counts[name], counts["positive_patients"]) for name in ("positives", "images")
-    )
-    counts = counts.assign(prevalence=positives / images)
+    counts = shown_prevalence(found)
     for attribute, rows in counts.groupby("attribute", sort=False):
         caption = f"Positive images by {attribute}, and their share. {rule.caption}".strip()
         blocks.append(Table(_counts(rows[rows["split"] == "all"], rule), caption))
-        plotted = rows[(rows["split"] != "all") & _shown(rows)]
-        if 0 < plotted["group"].nunique() <= MOST_PLOTTED_GROUPS:
+        plotted = rows[(rows["split"] != "all") & is_shown(rows)]
+        for groups in legends(plotted["group"].unique()):
             caption = f"Prevalence by {attribute} in each split. Small cells are left out."
-            blocks.append(Figure(figures.prevalence_figure(plotted), caption))
+            blocks.append(Figure(figures.prevalence_figure(plotted[plotted["group"].isin(groups)]), caption))
     if len(ages := found.age_by_label[enough(found.age_by_label["patients"])]):
         blocks.append(
             Figure(figures.age_figure(ages), "Age by label: the median, the middle half and the middle 80%.")
@@ -82,7 +47,7 @@ def _labels(found: Inspection) -> list[Block]:
 def _counts(counts: pd.DataFrame, rule: CountRule) -> pd.DataFrame:
     cells = [
         Cell(rule.images(row.positives, row.positive_patients), f"{row.prevalence:.1%}" * shown)
-        for row, shown in zip(counts.itertuples(), _shown(counts), strict=True)
+        for row, shown in zip(counts.itertuples(), is_shown(counts), strict=True)
     ]
     wide = counts.assign(cell=cells).pivot(index="label", columns="group", values="cell")
     return wide.loc[counts["label"].unique(), counts["group"].unique()].reset_index(
@@ -93,7 +58,7 @@ def _counts(counts: pd.DataFrame, rule: CountRule) -> pd.DataFrame:
 def _bias(found: Inspection) -> Table:
     trained = found.prevalence[found.prevalence["split"] == "train"]
     # The weights give each group's counts, and so by subtraction those of a small one.
-    complete = _shown(trained).groupby([trained["label"], trained["attribute"]]).transform("all")
+    complete = is_shown(trained).groupby([trained["label"], trained["attribute"]]).transform("all")
     table = found.label_bias.merge(trained[complete][_CELL])
     titles = {
         **{name: name.capitalize() for name in _CELL},
@@ -119,18 +84,8 @@ def _p(value: float, level: float) -> Cell:
 
 def _dependence(found: Inspection) -> list[Block]:
     tests, level = found.dependence, found.settings.level
-    tied = tests[(tests.filter(like="_adjusted") <= level).any(axis=1)]
     tested = found.prevalence.query("split == 'test' and attribute == 'all'")
-    auroc = tests["auroc"].where(tests["label"].isin(tested["label"][_shown(tested)]))
-    if len(tied):
-        pairs = listed([f"{row.label} on {row.attribute}" for row in tied.itertuples()], 8)
-        finding = Callout(
-            "Dependent", f"{pairs}. A network that can see the group can use it as a shortcut.", "bad"
-        )
-    else:
-        finding = Callout(
-            "Not shown", f"No label depends on a group at level {level:g}. A small cohort can hide it."
-        )
+    auroc = tests["auroc"].where(tests["label"].isin(tested["label"][is_shown(tested)]))
     table = pd.DataFrame(
         {
             "Attribute": tests["attribute"],
@@ -147,7 +102,7 @@ def _dependence(found: Inspection) -> list[Block]:
         f"rows, then compared with {found.settings.shuffles:,} shuffles of the test patients. χ² allows for "
         "patients with several images. Each column of p-values is Holm-corrected; a dash means too few patients."
     )
-    return [finding, Table(table, caption, keys=2)]
+    return [dependence_callout(found), Table(table, caption, keys=2)]
 
 
 def _images(found: Inspection) -> list[Block]:

@@ -11,7 +11,7 @@ from fairscale_ray.common.tables import write_csv
 from fairscale_ray.imaging.load import as_picture
 from fairscale_ray.inference.explanation import GRAD_CAM, HISTOGRAM_EDGES, Case, Explanation
 from fairscale_ray.report.section import Block, Figure, Section, Table
-from fairscale_ray.report.style import WIDTH, as_png, panels, series, shorten, styled
+from fairscale_ray.report.style import WIDTH, panels, saved, series, shorten, styled
 
 Panel = tuple[np.ndarray, np.ndarray | None]  # an image and the map over it
 
@@ -101,5 +101,5 @@ def write_cases(cases: Mapping[int, Mapping[str, Case]], explanation: Explanatio
         for model, case in by_model.items():
             maps = {kind: (case.pixels, heat) for kind, heat in case.maps.items()}
             grid[f"{model} {case.score:.2f}"] = {"input": (case.pixels, None), **maps}
-        (folder / file).write_bytes(as_png(_grid(grid)))
+        (folder / file).write_bytes(saved(_grid(grid), "png"))
     write_csv(explanation.scores.loc[list(cases)].assign(picture=files), folder / "cases.csv")

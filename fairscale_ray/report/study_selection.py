@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from fairscale_ray.auditing.metrics import GAP
-from fairscale_ray.auditing.result import Audit
 from fairscale_ray.report.section import Block, Callout, Section, Table
-from fairscale_ray.report.summaries import change_cell, pivot, where
+from fairscale_ray.report.wording import listed
 from fairscale_ray.study.schema import Study
 
 RULES = {
@@ -17,7 +15,6 @@ RULES = {
     "smallest-gap": "the smallest primary gap among those not shown to lie more than {budget:g} below "
     "the best within-group AUROC",
 }
-COSTS = ("auroc", "tpr", "fpr", "ece")
 HEADINGS = {
     "name": "method",
     "auroc": "AUROC",
@@ -26,22 +23,41 @@ HEADINGS = {
 }
 
 
+def picked_method(selection: pd.DataFrame) -> str | None:
+    """None where folds disagree: each pick's test rows in the other folds then include patients who picked it."""
+    picked = selection["name"][selection["picked"]].unique()
+    return picked[0] if len(picked) == 1 else None
+
+
+def choice(study: Study, selection: pd.DataFrame) -> list[Callout]:
+    """The pick and its reason, for the first page."""
+    if selection["name"].nunique() < 2:
+        return []
+    picks = selection[selection["picked"]]
+    if picked_method(selection) is None:
+        each = (f"{name} in {times}" for name, times in picks["name"].value_counts().items())
+        text = f"The folds picked different methods ({listed(each)}), so this page is about the reference."
+        return [Callout("No one pick", text, "unsure")]
+    folds = [table for _, table in selection.groupby("fold")] if "fold" in selection else [selection]
+    reasons = " or ".join(dict.fromkeys(_reason(study, table) for table in folds))
+    patients = "each fold's validation patients" if "fold" in selection else "validation patients"
+    needs = " It must be told each patient's group to predict." * bool(picks["needs the attribute"].any())
+    text = f"On {patients}, {picked_method(selection)} has {reasons}. No test row had a say.{needs}"
+    return [Callout("Selected", text)]
+
+
 def selection_section(
     study: Study,
     selection: pd.DataFrame,
     searches: Sequence[pd.DataFrame],
-    audit: Audit,
 ) -> Section:
     blocks: list[Block] = []
     if selection["name"].nunique() > 1:
-        blocks += _picks(study, selection)
+        blocks += _picks(study, selection) if "fold" in selection else []
         caption = (
             "Validation, mean over seeds. Noise is the 95% margin on the shortfall in within-group AUROC."
         )
         blocks.append(Table(_shown(selection), caption))
-        # Where folds disagree, each pick's test rows elsewhere include patients who picked it.
-        if len(picked := selection["name"][selection["picked"]].unique()) == 1:
-            blocks += _costs(picked[0], study.primary.label, audit)
     for table in searches:
         caption = (
             f"The search took {_reason(study, table)}." if table["picked"].any() else "No candidate finished."
@@ -73,22 +89,10 @@ def _picks(study: Study, selection: pd.DataFrame) -> list[Callout]:
     def sentence(table: pd.DataFrame) -> str:
         return f"{table['name'][table['picked']].item()} has {_reason(study, table)}."
 
-    if "fold" not in selection:
-        return [Callout("Selected", f"On validation patients, {sentence(selection)} No test row had a say.")]
     return [
         Callout(
             f"Selected in fold {fold}",
             f"On this fold's validation patients, {sentence(table)} No row that this fold tests had a say.",
         )
         for fold, table in selection.groupby("fold")
-    ]
-
-
-def _costs(picked: str, label: str, audit: Audit) -> list[Table]:
-    costs = where(audit.shared.comparisons, method=picked, label=label, attribute=audit.population.attributes)
-    wide = pivot(costs[costs["group"] != GAP], ["attribute", "group"], COSTS, change_cell)
-    return [
-        Table(
-            wide, f"What {picked} changes against {audit.settings.reference}: {label}, test patients.", keys=2
-        )
     ]

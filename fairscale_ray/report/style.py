@@ -8,6 +8,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
@@ -18,6 +19,8 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 DASHES = ("-", "--", "-.", ":")
 WIDTH = 9.6
+NARROW = 4.2
+"""Inches. A figure this wide is legible on a phone."""
 CHARACTER = 0.068
 """Inches, for laying out figures without the cost of measuring their text."""
 
@@ -28,6 +31,7 @@ _SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a user's label is a dollar
     "text.usetex": False,
     "text.color": INK,
+    "pdf.fonttype": 42,  # TrueType, since journals refuse Type 3
     "svg.fonttype": "none",
     "svg.hashsalt": "fairscale-ray",
     "axes.prop_cycle": cycler(color=COLOURS),
@@ -62,10 +66,22 @@ def styled() -> Iterator[None]:
 
 
 @styled()
-def as_png(figure: Figure) -> bytes:
+def saved(figure: Figure, kind: str) -> bytes:
+    """With no date, so that the same figure gives the same bytes."""
+    options: dict[str, Any] = {
+        "png": {"dpi": 130},
+        "svg": {"metadata": {"Creator": "fairscale-ray", "Date": None, "Format": None, "Type": None}},
+        "pdf": {"metadata": {"Creator": "fairscale-ray", "CreationDate": None}},
+    }
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=130)
+    figure.savefig(picture, format=kind, **options[kind])
     return picture.getvalue()
+
+
+def legends(names: Sequence[str]) -> list[Sequence[str]]:
+    """In as few even parts as there are colours for. Each part gets a figure."""
+    parts = -(-len(names) // len(COLOURS))
+    return [names[len(names) * at // parts : len(names) * (at + 1) // parts] for at in range(parts)]
 
 
 def series(index: int, **changes: Any) -> dict[str, Any]:
@@ -80,6 +96,12 @@ def series(index: int, **changes: Any) -> dict[str, Any]:
 def shorten(text: str, most: int = 32) -> str:
     """Cut from the middle, since names often differ only at their end."""
     return text if len(text) <= most else f"{text[: most // 2]}…{text[len(text) - (most - 1) // 2 :]}"
+
+
+def entitle(panel: Axes, title: str) -> None:
+    """Of a narrow figure's only panel, from the figure's left edge."""
+    place = panel.get_position()
+    panel.set_title(shorten(title, 54), x=(0.02 - place.x0) / place.width)
 
 
 def panels(

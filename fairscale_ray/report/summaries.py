@@ -2,17 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import pandas as pd
 
 from fairscale_ray.auditing.comparisons import NOT_SHOWN
 from fairscale_ray.auditing.measure import UNMATCHED
 from fairscale_ray.auditing.metrics import ALL, GAP, MACRO, TOO_FEW
+from fairscale_ray.auditing.population import OR_NOT
 from fairscale_ray.auditing.result import Audit, headline
-from fairscale_ray.common.small_cells import CountRule, enough
+from fairscale_ray.auditing.verdicts import FAIL
+from fairscale_ray.common.small_cells import FEWEST_PATIENTS, CountRule, enough
 from fairscale_ray.report.section import Cell
 from fairscale_ray.report.wording import (
+    SINGLY,
     TONES,
     about,
     digits_for,
@@ -20,8 +25,12 @@ from fairscale_ray.report.wording import (
     gap_range,
     heading,
     interval,
+    is_rate,
     metric_name,
     nearest,
+    percent,
+    plain_share,
+    plain_value,
 )
 
 _FEW_METHODS = 4
@@ -41,12 +50,28 @@ def where(table: pd.DataFrame, **wanted: object) -> pd.DataFrame:
     return table
 
 
+def _once(table: Callable[[Audit], pd.DataFrame]) -> Callable[[Audit], pd.DataFrame]:
+    known: WeakKeyDictionary[Audit, pd.DataFrame] = WeakKeyDictionary()
+    return wraps(table)(
+        lambda audit: known[audit] if audit in known else known.setdefault(audit, table(audit))
+    )
+
+
+@_once
 def levels(audit: Audit) -> pd.DataFrame:
     return _by_method(audit, audit.shared.metrics)
 
 
+@_once
 def gaps(audit: Audit) -> pd.DataFrame:
-    return _by_method(audit, audit.shared.gaps)
+    """A judged gap is `beyond_noise`, or `decisive` for the verdict, only once their number is allowed for."""
+    keys = ["method", "label", "attribute", "metric"]
+    table = _by_method(audit, audit.shared.gaps).merge(audit.joint_lows, "left", keys)
+    is_judged = table["joint_low"].notna()
+    return table.assign(
+        beyond_noise=table["beyond_noise"].mask(is_judged, table["joint_low"] > 0),
+        decisive=(table["verdict"] == FAIL) & ~(table["joint_low"] <= table["margin"]),
+    )
 
 
 def judged_gaps(audit: Audit) -> pd.DataFrame:
@@ -89,8 +114,37 @@ def level_cell(row: Any) -> Cell:
     return Cell(about(row.step) + fixed(row.estimate, digits), detail)
 
 
+def plain_cell(row: Any) -> Cell:
+    """As a clinician would say it, over the patients that it rests on."""
+    if pd.isna(row.estimate):
+        return Cell("–", _blank(row))
+    low, high = sorted(plain_share(row.metric, end) for end in (row.low, row.high))
+    shown = percent if is_rate(row.metric) else fixed
+    bounds = nearest(row.step) if pd.isna(low) else f"{shown(low)} to {shown(high)}"
+    bar = None if pd.isna(low) else (low, plain_share(row.metric, row.estimate), high)
+    return Cell(plain_value(row.metric, row.estimate, row.step), bounds, bar=bar)
+
+
+def count(audit: Audit, shared: float) -> str:
+    """A number of patients from one of the shared tables."""
+    return f"<{FEWEST_PATIENTS}" if math.isnan(shared) else audit.count_rule.patients(int(shared))
+
+
+def main_metrics(audit: Audit) -> list[str]:
+    """What a summary speaks in."""
+    if not audit.labelled:
+        return ["selection_rate"]
+    return ["tpr", "fpr"] if audit.has_threshold else ["auroc"]
+
+
+def named_attributes(rows: pd.DataFrame) -> pd.Series:
+    """Whether an attribute is recorded is a question about that attribute."""
+    return rows["attribute"].str.removesuffix(OR_NOT)
+
+
 def gap_cell(row: Any) -> Cell:
     verdict = row.verdict if isinstance(row.verdict, str) else ""
+    verdict = SINGLY if verdict == FAIL and not row.decisive else verdict
     detail = gap_range(row, row.margin) or _blank(row)
     return Cell(about(row.step) + fixed(row.gap), detail, verdict, TONES.get(verdict, "plain"))
 

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import pandas as pd
 
+from fairscale_ray.auditing.metrics import NO_RESULT
 from fairscale_ray.auditing.power import POWER, Need, patients_needed
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.auditing.verdicts import FAIL, INCONCLUSIVE, MOST_UNCOVERED, PASS
@@ -14,8 +15,9 @@ from fairscale_ray.report.cautions import too_small
 from fairscale_ray.report.checks import DECLINED
 from fairscale_ray.report.section import Callout
 from fairscale_ray.report.summaries import judged_gaps, margin_named, where
-from fairscale_ray.report.wording import TONES, heading, listed, metric_name, needed, who
+from fairscale_ray.report.wording import TONES, called, heading, listed, needed, plain_name, who
 
+_MOST_NAMED = 3
 _NEEDS: WeakKeyDictionary[Audit, dict[str, Need | None]] = WeakKeyDictionary()
 
 
@@ -31,20 +33,23 @@ def gap_verdicts(audit: Audit, among: list[str]) -> Iterator[Callout]:
                 f"Gaps: {verdict}" if len(audit.floors) or len(audit.non_inferiority) else heading(verdict)
             )
             yield Callout(
-                title, f"For {listed(methods, 30)}, {' '.join(reasons(audit, methods))}", TONES[verdict]
+                title,
+                f"For {listed(map(called, methods), 30)}, {' '.join(reasons(audit, methods))}",
+                TONES[verdict],
             )
 
 
 def reasons(audit: Audit, methods: list[str]) -> Iterator[str]:
     """Why these methods got the verdict that they share. The first sentence carries on from their names."""
     margin, verdict = margin_named(audit), audit.verdicts[methods[0]]
-    metrics = listed(map(metric_name, audit.settings.verdict_metrics))
+    judged = audit.settings.verdict_metrics
+    metrics = listed(
+        dict.fromkeys("the rate of no result" if name in NO_RESULT else plain_name(name) for name in judged)
+    )
     rows = where(judged_gaps(audit), method=methods)
     at_chance = {method: audit.at_chance[method] for method in methods if audit.at_chance[method]}
     if verdict == FAIL:
-        failed = where(rows, verdict=FAIL).sort_values("low", ascending=False)
-        which = listed((failed["metric"].map(metric_name) + " by " + failed["attribute"]).unique(), 4)
-        yield f"at least one gap is larger than {margin}, beyond what chance explains. See {which}."
+        yield f"a gap is larger than {margin}, beyond what chance explains, for {_at_fault(rows)}."
     elif verdict == PASS:
         yield f"every gap in {metrics} is shown to be smaller than {margin}."
         yield from _not_covered(audit, methods)
@@ -63,6 +68,14 @@ def reasons(audit: Audit, methods: list[str]) -> Iterator[str]:
             else f"{listed(at_chance, 30)} {'is' if len(at_chance) == 1 else 'are'}"
         )
         yield f"{subject} not shown to do better than chance on {listed(labels, 4)}."
+
+
+def _at_fault(rows: pd.DataFrame) -> str:
+    failed = rows[rows["decisive"]].sort_values("joint_low", ascending=False)
+    attributes = failed.groupby("label", sort=False)["attribute"].unique()
+    named = [f"{label} (by {listed(names, 3)})" for label, names in attributes.items()]
+    more = len(named) - _MOST_NAMED
+    return listed(named if more < 2 else [*named[:_MOST_NAMED], f"{more} more findings"])
 
 
 def _not_covered(audit: Audit, methods: list[str]) -> Iterator[str]:

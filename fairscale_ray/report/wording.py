@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from fairscale_ray.auditing.disclosure import FINEST
-from fairscale_ray.auditing.metrics import ALL, MACRO, METRICS, MISSING
+from fairscale_ray.auditing.metrics import ALL, MACRO, METRICS, MISSING, NO_RESULT
 from fairscale_ray.report.section import Tone
 
+SINGLY = "fails singly"  # but not once the number of checks is allowed for
 TONES: dict[str, Tone] = {
+    SINGLY: "unsure",
     "pass": "good",
     "fail": "bad",
     "inconclusive": "unsure",
@@ -79,6 +81,32 @@ def listed(items: Iterable[str], most: int = 12) -> str:
 
 def metric_name(metric: str) -> str:
     return METRICS[metric].title
+
+
+def plain_name(metric: str) -> str:
+    """The clinician's word, for a value that `plain_share` has turned."""
+    return {"tpr": "sensitivity", "fpr": "specificity"}.get(metric) or metric_name(metric)
+
+
+def plain_share(metric: str, value: Any) -> Any:
+    return 1 - value if metric == "fpr" else value
+
+
+def is_rate(metric: str) -> bool:
+    return METRICS[metric].needs == "threshold" or metric in NO_RESULT
+
+
+def percent(value: float, step: float = 0) -> str:
+    return "–" if math.isnan(value) else f"{about(step)}{value:.0%}"
+
+
+def plain_value(metric: str, value: float, step: float = 0) -> str:
+    return percent(plain_share(metric, value), step) if is_rate(metric) else about(step) + fixed(value)
+
+
+def called(method: str) -> str:
+    """One model with several score columns has no name of its own."""
+    return "the model" if method == "model" else method
 
 
 def heading(text: str) -> str:

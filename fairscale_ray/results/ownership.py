@@ -22,6 +22,7 @@ FINDINGS = (
     "report.html",
     *(f"{name}.{kind}" for name in ("metrics", "gaps", "comparisons") for kind in ("csv", "tex")),
 )
+FIGURES, METHODS_TABLE = "figures", "methods.tex"
 INSPECTION_TABLES = (
     "cohort.csv",
     "flow.csv",
@@ -37,7 +38,9 @@ WORKING = ("work", "models", "predictions", "mlflow.db", "mlflow-artifacts", "ra
 _UNRECORDED = {
     r"(report|inspect|explain)\.html": r"<!doctype html>.*· fairscale-ray ",
     r"(metrics|gaps|comparisons)\.csv": r"method,(seed|reference),split,label,attribute,",
-    r"(metrics|gaps|comparisons)\.tex": r"% Needs \\usepackage\{booktabs,longtable\}",
+    r"(metrics|gaps|comparisons|methods)\.tex": r"% Needs \\usepackage\{booktabs,longtable\}",
+    r".+\.svg": r"<\?xml.*<dc:title>fairscale-ray</dc:title>",
+    r".+\.pdf": r"%PDF.*/Creator \(fairscale-ray\)",
     r"(selection|searches)\.csv": r"(name|method,candidate),[^\n]*picked",
     r"(probes|attribute_networks)\.csv": r"method,split,attribute,group,estimate,",
     r"tradeoff\.csv": r"method,setting,value,split,measure,",
@@ -128,11 +131,14 @@ class Output(Location):
     def _unrecorded_writer(self) -> Writer:
         """Of the names that two commands use, the study's if one was run here."""
         folder = Location(self.uri.rpartition("/patient-images/")[0] or self.parent.uri)
+        if self.parent.name == FIGURES:
+            return "study" if _holds_study(self.parent.parent, begun=False) else "audit"
         if self.name == "explain.html":
             return "explain"
         if "saliency" in (self.name.removesuffix(".csv"), self.parent.name):
             return "explain" if (folder / "explain.html").exists() else "study"
-        return "audit" if self.name in FINDINGS and not _holds_study(folder, begun=False) else "study"
+        is_shared = self.name in (*FINDINGS, METHODS_TABLE)
+        return "audit" if is_shared and not _holds_study(folder, begun=False) else "study"
 
 
 def _holds_study(folder: Location, begun: bool) -> bool:
@@ -148,7 +154,8 @@ def _is_unrecorded_output(file: Location) -> bool:
     if opening is None or not file.info().is_file:
         return False
     with file.open() as stream:
-        return bool(re.match(opening, stream.read(1 << 14).decode(errors="replace"), re.DOTALL))
+        start = stream.read(1 << (24 if file.name.endswith(".pdf") else 14))  # a PDF names its maker last
+        return bool(re.match(opening, start.decode(errors="replace"), re.DOTALL))
 
 
 def _digest(data: bytes | memoryview) -> str:

@@ -1,5 +1,6 @@
 """MLflow's SQLite store inside an output folder."""
 
+import json
 import sqlite3
 import tempfile
 from contextlib import closing
@@ -23,6 +24,26 @@ def open_store(folder: Path) -> str:
     else:
         _create(database)
     return database_uri(database)
+
+
+def ranking_page(database: Path) -> str:
+    """Where the UI lists the latest study's methods. An address cannot name columns, so they are a saved view."""
+    columns = ["metrics.`primary_gap`", "metrics.`auroc`", "tags.`verdict`", "tags.`picked`", "tags.`models`"]
+    view = {
+        "searchFilter": "tags.level = 'method'",
+        "orderByKey": columns[0],
+        "orderByAsc": True,
+        "selectedColumns": columns,
+    }
+    with closing(sqlite3.connect(database)) as connection, connection:
+        query = "SELECT experiment_id FROM runs WHERE lifecycle_stage = 'active' ORDER BY start_time DESC"
+        if (latest := connection.execute(query).fetchone()) is None:
+            return ""
+        connection.execute(
+            "INSERT OR REPLACE INTO experiment_tags (key, value, experiment_id) VALUES (?, ?, ?)",
+            ["mlflow.sharedViewState.methods", json.dumps(view), *latest],
+        )
+    return f"/#/experiments/{latest[0]}/runs?viewStateShareKey=methods&workflowType=machine_learning"
 
 
 def _create(database: Path) -> None:

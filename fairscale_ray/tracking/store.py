@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -47,9 +48,21 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
 
 
 class Tracker:
-    def __init__(self, server: str | None, name: str, out: Location, identity: str) -> None:
-        """`identity` tells the study's runs from others on a server. A folder's own store holds no others."""
+    def __init__(
+        self,
+        server: str | None,
+        name: str,
+        out: Location,
+        identity: str,
+        began: float,
+        settings: Mapping[str, Any],
+    ) -> None:
+        """`identity` tells the study's runs from others on a server. A folder's own store holds no others.
+
+        `began` is when the command did, and `settings` holds each method's params.
+        """
         self.server, self.name, self.out, self.identity = server, name, out, identity
+        self.began, self.settings = began, settings
         self.runs: dict[str, str] = {}  # by slot
         self.epochs: dict[str, int] = {}
 
@@ -101,13 +114,14 @@ class Tracker:
             if not (token := page.token):
                 return sorted(runs, key=lambda run: run.info.lifecycle_stage == "deleted")
 
-    def run(self, path: Sequence[str] = (), params: Mapping[str, Any] | None = None) -> str:
+    def run(self, path: Sequence[str] = (), params: Mapping[str, Any] | None = None, age: float = 0) -> str:
         """The id of the study's run, a method's (`[method]`) or a trial's (`[method, trial]`).
 
-        Params cannot change, so a trial with other settings gets another run.
+        Params cannot change, so one with other settings gets another run. A new run began `age` seconds ago.
         """
         from mlflow.entities import Param
 
+        params = self.settings.get(path[0]) if len(path) == 1 else params
         slot, params = "/".join(["study", *path]), flatten(params or {})
         if slot in self.runs:
             return self.runs[slot]
@@ -119,9 +133,8 @@ class Tracker:
         )
         found = next(matches, None)
         if found is None:
-            found = self.client.create_run(
-                self._experiment, tags=tags, run_name=path[-1] if path else self.name
-            )
+            began = round(1000 * (time.time() - age if path else self.began))
+            found = self.client.create_run(self._experiment, began, tags, path[-1] if path else self.name)
         run = self.runs[slot] = found.info.run_id
         if found.info.lifecycle_stage == "deleted":
             self.client.restore_run(run)
@@ -151,14 +164,16 @@ class Tracker:
         self._log(run, points)
         self.epochs[run] = max(self.epochs[run], len(history))
 
-    def log_results(self, run: str, values: Mapping[str, float]) -> None:
+    def log_results(self, run: str, values: Mapping[str, float], in_detail: bool = True) -> None:
         """A value that has changed, as a method's mean does when a seed is added, gets a further step.
 
-        One that is no longer measured becomes NaN, since MLflow cannot remove it.
+        One that is no longer measured becomes NaN, since MLflow cannot remove it. For that reason too, a run that
+        holds the detail (the names with a `/`) keeps it up to date.
         """
         data = self.client.get_run(run).data
         old = {key: value for key, value in data.metrics.items() if not _is_curve(key)}
-        values = dict.fromkeys(old, nan) | dict(values)
+        wanted = {key: value for key, value in values.items() if in_detail or "/" not in key or key in old}
+        values = dict.fromkeys(old, nan) | wanted
         new = {key: value for key, value in values.items() if key not in old or not _same(old[key], value)}
         revision = int(data.tags.get("revision", 0))
         if new.keys() & old.keys():
@@ -189,8 +204,22 @@ class Tracker:
                 Path(folder, name).write_bytes(content)
             self._log_artifacts(run, Path(folder))
 
-    def close(self, run: str, failed: bool = False) -> None:
-        self.client.set_terminated(run, "FAILED" if failed else "FINISHED")
+    def set_tags(self, run: str, tags: Mapping[str, str]) -> None:
+        from mlflow.entities import RunTag
+
+        self.client.log_batch(run, tags=[RunTag(*item) for item in tags.items()])
+
+    def close(self, run: str, seconds: float | None, failed: bool = False) -> None:
+        """MLflow shows the end less the start as the duration, and a start cannot move. None keeps the end."""
+        info = self.client.get_run(run).info
+        end = info.end_time if seconds is None else info.start_time + round(1000 * seconds)
+        self.client.set_terminated(run, "FAILED" if failed else "FINISHED", end)
+
+    def close_study(self, failed: bool) -> None:
+        """It has lasted as long as all the commands that built it."""
+        info = self.client.get_run(self.run()).info
+        earlier = ((info.end_time or info.start_time) - info.start_time) / 1000
+        self.close(self.run(), earlier + time.time() - self.began, failed)
 
     def _log_artifacts(self, run: str, folder: Path, below: str | None = None) -> None:
         if self.server:
@@ -208,6 +237,18 @@ class Tracker:
         if points:
             now = get_current_time_millis()
             self.client.log_batch(run, [Metric(key, float(value), now, step) for key, value, step in points])
+
+
+def shared(trees: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """What all of these nested settings agree on."""
+    common = {}
+    for key in (key for key in trees[0] if all(key in tree for tree in trees)):
+        values = [tree[key] for tree in trees]
+        if values.count(values[0]) == len(values):
+            common[key] = values[0]
+        elif all(isinstance(value, Mapping) for value in values):
+            common[key] = shared(values)
+    return common
 
 
 def _agree(logged: Mapping[str, str], params: Mapping[str, str]) -> bool:

@@ -1,7 +1,8 @@
 """What a study puts in MLflow. Only settings and aggregate figures go in: no patient id and no path."""
 
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -11,10 +12,11 @@ from fairscale_ray.auditing.metrics import ALL, MEAN
 from fairscale_ray.auditing.result import TABLES, Audit, shared_table
 from fairscale_ray.common.errors import RunError
 from fairscale_ray.common.tables import csv_text
-from fairscale_ray.tracking.store import Tracker, metric_name
+from fairscale_ray.tracking.store import Tracker, metric_name, shared
 
 LOGGED = ["auroc", "tpr", "fpr", "precision", "error_rate", "bce", "ece"]
 LOGGED_BY_GROUP = ["auroc", "tpr", "fpr"]
+Values = Mapping[tuple[str, str], dict[str, float]]
 
 
 class LiveCurves:
@@ -33,35 +35,71 @@ class LiveCurves:
             self.is_up = False
 
 
-def log_findings(findings: Findings, tracker: Tracker) -> None:
+def log_findings(findings: Findings, tracker: Tracker, seconds: Mapping[str, float | None]) -> None:
+    """`seconds` is how long each model took to train, by its path."""
     record, out = findings.record, tracker.out
     with tracker.session():
-        values = _values(findings.audits)
-        for model in record.models:
-            run = _trial_run(tracker, model)
-            tracker.log_curves(run, model.history)
-            tracker.log_results(run, values[model.method, str(model.seed)])
-            if model.curves_by:
-                tracker.client.set_tag(run, "curves_by", model.curves_by)
-            if record.study.tracking.models:
-                tracker.log_model(run, out / "models" / model.path)
-            tracker.close(run)
+        values, models = _values(findings.audits), (*record.models, *record.failed)
+        for method in dict.fromkeys(model.method for model in models):
+            own = [model for model in record.models if model.method == method]
+            known = [taken for model in own if (taken := seconds.get(model.path)) is not None]
+            run = tracker.run([method], age=sum(known))
+            trials = [_log_trial(tracker, findings, model, values, seconds.get(model.path)) for model in own]
+            tracker.log_results(run, values.get((method, MEAN), {}))
+            tracker.set_tags(run, _about(findings, method, trials))
+            tracker.close(run, sum(known) if known else None, failed=(method, MEAN) not in values)
         for model in record.failed:
-            tracker.close(_trial_run(tracker, model), failed=True)
-        for method in dict.fromkeys(model.method for model in (*record.models, *record.failed)):
-            tracker.log_results(tracker.run([method]), values.get((method, MEAN), {}))
-            tracker.close(tracker.run([method]), failed=(method, MEAN) not in values)
+            tracker.close(_trial_run(tracker, model), None, failed=True)
         files = {f"{name}.csv": csv_text(shared_table(findings.audits, name)).encode() for name in TABLES}
         tracker.log_files(tracker.run(), files | {"report.html": (out / "report.html").read_bytes()})
-        tracker.close(tracker.run(), failed=bool(record.failed))
+        tracker.close_study(failed=bool(record.failed))
         tracker.delete_others()
 
 
-def _trial_run(tracker: Tracker, model: ModelRecord) -> str:
-    return tracker.run([model.method, model.title], model.settings)
+def _log_trial(
+    tracker: Tracker, findings: Findings, model: ModelRecord, values: Values, seconds: float | None
+) -> str:
+    run = _trial_run(tracker, model, seconds or 0)
+    tracker.log_curves(run, model.history)
+    tracker.log_results(run, values[model.method, str(model.seed)], in_detail=False)
+    if model.curves_by:
+        tracker.set_tags(run, {"curves_by": model.curves_by})
+    if findings.record.study.tracking.models:
+        tracker.log_model(run, tracker.out / "models" / model.path)
+    tracker.close(run, seconds)
+    return run
 
 
-def _values(audits: Sequence[Audit]) -> Mapping[tuple[str, str], dict[str, float]]:
+def _trial_run(tracker: Tracker, model: ModelRecord, age: float = 0) -> str:
+    return tracker.run([model.method, model.title], model.settings, age)
+
+
+def method_settings(models: Iterable[ModelRecord]) -> dict[str, dict[str, Any]]:
+    """What a method's models share. Folds may differ in what their searches picked."""
+    by_method: dict[str, list[dict[str, Any]]] = {}
+    for model in models:
+        own = {name: value for name, value in model.settings.items() if name not in ("seed", "key")}
+        by_method.setdefault(model.method, []).append(own)
+    return {method: shared(each) for method, each in by_method.items()}
+
+
+def _about(findings: Findings, method: str, trials: Sequence[str]) -> dict[str, str]:
+    record = findings.record
+    picks = record.selection["name"][record.selection["picked"]]
+    times = int((picks == method).sum())
+    return {
+        "verdict": findings.audits[0].verdict_of(method) or "none",
+        "picked": "no"
+        if not times
+        else "yes"
+        if times == len(picks)
+        else f"in {times} of {len(picks)} folds",
+        "models": f"models/{method}" if trials else "none",
+        "model": f"runs:/{trials[0]}/model" if trials and record.study.tracking.models else "not logged",
+    }
+
+
+def _values(audits: Sequence[Audit]) -> Values:
     """Per method and seed. The few names without a `/` are the ones to rank by."""
     values: dict[tuple[str, str], dict[str, float]] = {}
 

@@ -1,5 +1,6 @@
 """Training a trial's networks, one per route, and saving them as its model."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,7 +30,7 @@ from fairscale_ray.training.process_group import ProcessGroup
 from fairscale_ray.training.progress import Progress, Report
 from fairscale_ray.training.routes import split_by_route
 from fairscale_ray.training.settings import TrainSettings
-from fairscale_ray.training.trial import HISTORY, Trial
+from fairscale_ray.training.trial import HISTORY, SECONDS, Trial
 
 Serve = Callable[[Shards], Shards]
 """Says where shards come from."""
@@ -46,6 +47,7 @@ class Trainer:
 
     def train(self, report: Report) -> Model:
         trial, is_leader = self.trial, self.group.is_leader
+        began = time.monotonic()
         routes = split_by_route(trial.train.rows, trial.validation.rows, trial.route_by)
         if not routes:
             raise RunError(f"No training row has a {' and '.join(trial.route_by)} to stratify by.")
@@ -70,6 +72,7 @@ class Trainer:
             networks.append(network)
         model = Model(self._card(tuple(routes), ridges), networks)
         if is_leader:
+            (trial.folder / SECONDS).write_json(time.monotonic() - began)
             model.save(trial.folder)
             (trial.folder / HISTORY).write_json(progress.history)
             trial.checkpoints.remove()

@@ -33,7 +33,7 @@ from fairscale_ray.training.settings import MONITORS_BY_GROUP, OF_CONVERGED_HEAD
 from fairscale_warp import KINDS, Distortions
 
 SHUFFLING = "shuffling (feed.shard_rows, feed.window_mb)"
-HISTORY = "history.json"
+HISTORY, SECONDS = "history.json", "seconds.json"
 History = list[dict[str, float]]
 """The measures after each epoch."""
 
@@ -201,6 +201,10 @@ class Trial:
 
     def is_trained(self) -> bool:
         return all(is_whole(self.folder / name) for name in (HISTORY, CARD, WEIGHTS))
+
+    def seconds(self) -> float | None:
+        """How long its training took, since it was last resumed. None for a trial of an earlier release."""
+        return whole_json(self.folder / SECONDS)
 
     def history(self) -> History:
         return (self.folder / HISTORY).read_json()

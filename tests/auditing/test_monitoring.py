@@ -44,7 +44,7 @@ def test_a_fall_is_caught_and_dated_and_bars_a_pass(tmp_path):
     assert result.alarms.query("kind == 'performance' and group == 'Male'").empty
     assert result.verdicts == result.floor_verdicts == {"score": "inconclusive"}
     words, figures = read_report(tmp_path)
-    assert "Since 2025-07, the TPR for ill in the Female group by sex fell from" in words
+    assert "Since 2025-07, the sensitivity for ill in the Female group by sex fell from" in words
     assert "MRN" not in words + figures
 
 
@@ -93,7 +93,8 @@ def test_a_period_with_few_patients_is_not_drawn(tmp_path):
         )
         watched(rows, out=tmp_path / name)
     first_panels = (
-        read_report(tmp_path / name)[1].partition('id="axes_2"')[0] for name in ("found", "missed")
+        (tmp_path / name / "figures/over-time.svg").read_text().partition('id="axes_2"')[0]
+        for name in ("found", "missed")
     )
     assert len(set(first_panels)) == 1
 

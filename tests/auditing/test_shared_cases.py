@@ -33,11 +33,11 @@ def audit(shared_data, tmp_path, monkeypatch):
             "v2-sensitivity",
             VERSIONS | {"threshold": 50},
             "pass",
-            "Findings Worse overall With v2 in place of v1, "
+            "images). Worse overall With v2 in place of v1, "
             "over all patients, sensitivity (TPR) falls from 0.87 to 0.48",
         ),
         ("matched-ties", VERSIONS, "fail", "No threshold gives it the same overall TPR"),
-        ("privacy-one", {}, "inconclusive", "all all ≈300 ≈300 ≈70 ≈70"),
+        ("privacy-one", {}, "inconclusive", "All patients ≈300 ≈300 ≈70 ≈70"),
         ("twin-columns", BY_SEX, "inconclusive", "in <10 patients"),
         ("uncertain", BY_SEX, "pass", "counted as negative (see --uncertain): 100."),
     ],

@@ -68,7 +68,7 @@ def test_a_planted_subgroup_is_named_and_measured_on_other_patients(tmp_path):
     assert (found.subgroup, found.metric) == ("sex = Female, site = D, view = AP", "tpr")
     assert (found.estimate, found.rest) == pytest.approx(norm.cdf([0.2, 1.3]), abs=0.07)
     assert found.patients_used == pytest.approx((planted & table["ill"]).sum() / 2, rel=0.15)
-    assert "Where sex = Female, site = D, view = AP, the TPR for ill is" in read_report(tmp_path)[0]
+    assert "Where sex = Female, site = D, view = AP, the sensitivity for ill is" in read_report(tmp_path)[0]
 
 
 def test_neither_noise_nor_a_named_groups_gap_makes_a_subgroup():

@@ -51,8 +51,9 @@ def test_an_option_wins_and_the_report_opens_by_saying_so(files, tmp_path):
     words = ["audit", files[0], "--protocol", files[1], "--out", tmp_path / "out", "--fail-on", "fail"]
     run = CliRunner().invoke(app, [*map(str, words), "--floor", "tpr=0.95", "--threshold", "0.50"])
     assert run.exit_code == 3
-    assert read_report(tmp_path / "out")[0].startswith(
-        "Findings Off protocol Options were given that the protocol does not have: floor was changed to tpr=0.95."
+    assert (
+        "images). Off protocol This run departs from the protocol: “floor” was changed to tpr=0.95."
+        in (read_report(tmp_path / "out")[0])
     )
 
 

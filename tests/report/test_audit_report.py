@@ -22,10 +22,9 @@ def test_the_page_opens_with_the_findings_and_names_no_patient(tmp_path):
         audited(table, score=["score", "blunt"], margin=0.1, out=tmp_path).gaps, method="score", metric="tpr"
     )
     words, figures = read_report(tmp_path)
-    opening = words.partition("Performance by group")[0]
+    opening = words.partition("Methods compared")[0]
     assert (
-        opening.startswith("Findings Worse overall With blunt in place of score")
-        and "Gaps: fail For score" in opening
+        "images). Worse overall With blunt in place of score" in opening and "Gaps: fail For score" in opening
     )
     assert (
         f"finds {gap.worst:.0%} of true ill cases in the Female group and {gap.best:.0%} in the Male"
@@ -51,7 +50,10 @@ def test_cells_under_ten_patients_are_hidden_in_the_page_and_the_latex(tmp_path)
     assert "Rare <10 hidden <10 hidden" in words
     assert "Rare – too few – too few" in words
     assert not re.search(r"Rare [\d−]", words)
-    assert "Rare & -- (too few) & -- (too few)" in (tmp_path / "metrics.tex").read_text()
+    assert (
+        r"Rare & \cell -- \range{too few} & \cell -- \range{too few}"
+        in (tmp_path / "metrics.tex").read_text()
+    )
 
 
 def test_users_text_stays_text_in_every_output(tmp_path):

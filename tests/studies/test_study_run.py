@@ -78,20 +78,49 @@ def test_mlflow_nests_the_runs_and_keeps_awkward_names(study):
         gap[["gap", "low", "high"]].iloc[-1]
     )
     assert {"test/Opacity/age/80 plus/auroc", "test/Opacity/age/under 40/tpr"} <= set(logged)
+    assert not [name for name in runs["tta seed 0"].data.metrics if "/" in name]
+
+
+def test_a_methods_run_says_what_it_is_and_how_long_it_took(study):
+    _, out, result = study
+    runs = {run.info.run_name: run for run in driving.tracked_runs(out)[1]}
+    picked = result.tables["selection"].query("picked")["name"].item()
+    for method in METHODS:
+        tags = runs[method].data.tags
+        assert (tags["verdict"], tags["picked"] == "yes") == (
+            result.audits[0].verdicts[method],
+            method == picked,
+        )
+        assert (out / tags["models"]).is_dir() and tags["model"] == runs[f"{method} seed 0"].data.tags[
+            "model"
+        ]
+        assert runs[method].data.params["train.epochs"] == "4" and "seed" not in runs[method].data.params
+    lasted = {name: (run.info.end_time - run.info.start_time) / 1000 for name, run in runs.items()}
+    trained = sorted(json.loads(file.read_text()) for file in out.glob("work/trials/*/seconds.json"))
+    assert sorted(lasted[name] for name in METHODS if name != "tta") == pytest.approx(trained, abs=0.002)
+    assert lasted["tta"] == lasted["baseline seed 0"] < lasted["tiny"]
+    assert f"The method {picked} (" in (out / "report.html").read_text()
+    assert set(fairscale_ray.figures(fairscale_ray.load(out))) == {
+        file.stem for file in out.glob("figures/*.svg")
+    }
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_ui_shows_the_methods_side_by_side_in_a_browser(study):
+def test_ui_opens_on_the_ranked_methods(study):
     from playwright.sync_api import expect, sync_playwright
 
-    methods = [run for run in driving.tracked_runs(study[1])[1] if run.data.tags["level"] == "method"]
-    runs, experiment = json.dumps([run.info.run_id for run in methods]), methods[0].info.experiment_id
+    gaps = study[2].audits[0].primary_gaps().query("seed == 'mean'").set_index("method")["gap"]
     with fairscale_ray.ui(study[1], driving.free_port()) as server, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.route(lambda url: not url.startswith(server.url), lambda route: route.abort())
-        page.goto(f'{server.url}/#/compare-runs?runs={runs}&experiments=["{experiment}"]')
-        for text in ("equal-scores", "primary_gap"):
-            expect(page.get_by_text(text, exact=True).first).to_be_attached(timeout=90_000)
+        page.set_viewport_size({"width": 1900, "height": 900})
+        page.goto(server.ranking)
+        for text in ("equal-scores", "primary_gap", "verdict"):
+            expect(page.get_by_text(text, exact=True).first).to_be_visible(timeout=90_000)
+        heights = {
+            name: page.get_by_role("link", name=name, exact=True).bounding_box()["y"] for name in METHODS
+        }
+        assert gaps[sorted(heights, key=heights.get)].is_monotonic_increasing
     assert server.process.poll() is not None
 
 
