@@ -73,21 +73,30 @@ def step_rows(name):
     on_cpu = functional.binary_cross_entropy_with_logits(copy.deepcopy(start)(images)[0], labels).item()
     images, labels, index = images.to(GPU), labels.to(GPU), torch.arange(BATCH, device=GPU)
 
-    def objective(logits, index):
+    def objective(logits, index, features=None):
         return functional.binary_cross_entropy_with_logits(logits, labels[index])
 
-    plain = copy.deepcopy(start).to(GPU)
-    plain_optimizer = torch.optim.AdamW(plain.parameters())
+    def by_hand(careful):
+        layout = torch.channels_last if careful else torch.contiguous_format
+        network = copy.deepcopy(start).to(GPU, memory_format=layout)
+        optimizer = torch.optim.AdamW(network.parameters(), fused=careful)
 
-    def plain_step():
-        plain_optimizer.zero_grad()
-        objective(plain(images)[0], index).backward()
-        plain_optimizer.step()
+        def step():
+            optimizer.zero_grad()
+            with torch.autocast("cuda", torch.bfloat16, enabled=careful):
+                logits = network(images).logits
+            objective(logits, index).backward()
+            optimizer.step()
+
+        return step
 
     def timed(step):
         return seconds(lambda: ([step() for _ in range(STEPS)], torch.cuda.synchronize())) / STEPS
 
-    theirs = timed(plain_step)
+    peers = {
+        "float32 eager (TF32 convolutions)": timed(by_hand(careful=False)),
+        "bf16, channels-last and fused AdamW, eager": timed(by_hand(careful=True)),
+    }
     for compiled in (False, True):
         network = on_device(copy.deepcopy(start), GPU)
         optimizer = make_optimizer("adamw", [{"params": network.parameters()}], 1e-3, 0.01)
@@ -98,7 +107,7 @@ def step_rows(name):
         step(images, index)
         torch.cuda.set_sync_debug_mode("default")
         stage = f"GPU step, {name}, 224 px, batch {BATCH}, {'compiled' if compiled else 'not compiled'}"
-        yield row(stage, "float32 eager (TF32 convolutions)", ours, theirs, True, BATCH)
+        yield from (row(stage, peer, ours, theirs, True, BATCH) for peer, theirs in peers.items())
 
 
 def measure():

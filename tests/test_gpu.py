@@ -37,9 +37,10 @@ def test_no_method_makes_the_host_wait(name, tmp_path_factory):
     part.setup(rows)
     objective = Objective([part.to(GPU)], rows).to(GPU)
     logits, index = torch.randn(32, 2, device=GPU, requires_grad=True), torch.arange(32, device=GPU)
+    features = torch.randn(32, 8, device=GPU, requires_grad=True)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        objective(logits, index).backward()
+        objective(logits, index, features).backward()
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert logits.grad.abs().sum() > 0
