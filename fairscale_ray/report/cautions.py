@@ -100,7 +100,7 @@ def _about_scores(audit: Audit) -> Iterator[str]:
 def _about_missing_scores(audit: Audit, table: pd.DataFrame) -> Iterator[str]:
     lacking = [model.method for model in audit.models if audit.population.lacks(model.scores)]
     if methods := list(dict.fromkeys(lacking)):
-        sentence = f"{'The model' if methods == ['model'] else listed(methods)} gave some images no score"
+        sentence = "Some images have no score" + f" from {listed(methods)}" * (methods != audit.methods)
         rates = where(table, method=methods, metric=["no_result_positives", "no_result_negatives"]).query(
             "estimate > 0"
         )

@@ -20,7 +20,7 @@ from fairscale_ray.report.wording import (
     gap_range,
     listed,
     metric_name,
-    plural,
+    spoken_name,
     who,
 )
 
@@ -52,7 +52,7 @@ def loss_verdicts(audit: Audit, methods: list[str]) -> Iterator[Callout]:
                 audit, method, verdict, rows, claim, f"a loss is larger than is allowed ({losses})", _loss
             )
             overall = _LOSS_WORDS[str(worst(where(rows, attribute=ALL)["verdict"]))]
-            text = f"For {method} against {audit.settings.reference}, {reason}"
+            text = f"For {method} against {called(str(audit.settings.reference))}, {reason}"
             if verdict != PASS:
                 text += f" Over all patients, without regard to groups, it is {overall}."
             if not audit.criteria.losses_decide:
@@ -62,7 +62,7 @@ def loss_verdicts(audit: Audit, methods: list[str]) -> Iterator[Callout]:
 
 def _limits_named(limits: Limits, relation: Callable[[str], str]) -> str:
     def named(label: str, metric: str, value: float) -> str:
-        what = f"{value:g}" if metric == ANY else f"{metric_name(metric)} {relation(metric)} {value:g}"
+        what = f"{value:g}" if metric == ANY else f"{spoken_name(metric)} {relation(metric)} {value:g}"
         return what if label == ANY else f"{what} for {label}"
 
     return listed((named(*key, value) for key, value in limits.entries.items()), 4)
@@ -81,14 +81,10 @@ def _reason(
     better = rows["metric"].map(lambda name: METRICS[name].better)
     rows = rows.assign(room=(value - rows["limit"]) * better).sort_values("room")
     if verdict == FAIL:
-        failed = where(rows, verdict=FAIL)
-        return (
-            f"{breach} in {len(failed):,} of {plural(len(rows), 'check')}: "
-            f"{listed(map(described, failed.itertuples()), 2)}."
-        )
+        return f"{breach}: {listed(map(described, where(rows, verdict=FAIL).itertuples()), 2)}."
     if len(unsettled := where(rows, verdict=INCONCLUSIVE)):
         each = listed(map(described, unsettled.itertuples()), 2)
-        return f"these data cannot show whether {claim}. Open are {len(unsettled):,} of {len(rows):,} checks: {each}."
+        return f"these data cannot show whether {claim}. Most in doubt: {each}."
     if verdict == INCONCLUSIVE:
         return (
             DECLINED
@@ -103,7 +99,7 @@ def _reason(
 
 
 def _below_floor(row: Any) -> str:
-    what = f"{metric_name(row.metric)} for {row.label} in {who(row.attribute, row.group)}"
+    what = f"{spoken_name(row.metric)} for {row.label} in {who(row.attribute, row.group)}"
     if pd.isna(row.estimate):
         return f"{what} ({row.note or 'withheld'})"
     bounds = gap_range(row, row.limit)
@@ -111,7 +107,7 @@ def _below_floor(row: Any) -> str:
 
 
 def _loss(row: Any) -> str:
-    what = f"{metric_name(row.metric)} for {row.label} in {who(row.attribute, row.group)}"
+    what = f"{spoken_name(row.metric)} for {row.label} in {who(row.attribute, row.group)}"
     return f"{what} ({row.note})" if row.note else f"{what} goes {from_to(row)}"
 
 

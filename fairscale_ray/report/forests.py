@@ -25,6 +25,7 @@ from fairscale_ray.report.style import (
 from fairscale_ray.report.summaries import count, levels, where
 from fairscale_ray.report.wording import heading, is_rate, metric_name, plain_name, plain_share
 
+_NARROWEST_SCALE = 0.2
 _HINTS = {
     "auroc": "higher is better",
     "tpr": "cases found; higher is better",
@@ -79,14 +80,18 @@ def one_metric(
     figure, ((panel,),) = panels(1, 1, height, legend, left, widest=NARROW - left - 0.2, dashes=False)
     shares = {name: plain_share(metric, rows[name]) for name in ("estimate", "low", "high")}
     _dots(panel, rows.assign(**shares), "group", list(groups["group"]), "method", methods)
-    panel.set_yticks(range(len(ticks)), ticks)
-    panel.tick_params(axis="y", length=0)
-    panel.set_xlabel(heading(plain_name(metric)))
-    if is_rate(metric):
-        panel.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     if not np.isnan(floor):
         panel.axvline(plain_share(metric, floor), color=INK, linestyle=":", linewidth=1.2)
         remark += " The dotted line is the floor."
+    panel.set_yticks(range(len(ticks)), ticks)
+    panel.tick_params(axis="y", length=0)
+    least, most = panel.get_xlim()
+    if is_rate(metric) and (short := _NARROWEST_SCALE - (most - least)) > 0:  # or noise would look like a gap
+        start = float(np.clip(least - short / 2, 0, 1 - _NARROWEST_SCALE))
+        panel.set_xlim(start - 0.005, start + _NARROWEST_SCALE + 0.005)
+    panel.set_xlabel(heading(plain_name(metric)))
+    if is_rate(metric):
+        panel.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     entitle(panel, f"{title}: {plain_name(metric)} by {attribute}")
     caption = f"{remark} Lines are 95% intervals, and brackets hold the patients that each value rests on."
     return [Figure(figure, caption.strip())]

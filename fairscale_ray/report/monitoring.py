@@ -14,11 +14,11 @@ from fairscale_ray.common.small_cells import FEWEST_PATIENTS, enough
 from fairscale_ray.report.section import Block, Callout, Details, Figure, Section, Table
 from fairscale_ray.report.style import COLOURS, NARROW, entitle, panels, series, shorten, styled
 from fairscale_ray.report.summaries import where
-from fairscale_ray.report.wording import fixed, heading, plural, who
+from fairscale_ray.report.wording import fixed, heading, plural, spoken_name, who
 
 _TITLES = {
-    "tpr": "sensitivity",
-    "fpr": "false-alarm rate",
+    "tpr": spoken_name("tpr"),
+    "fpr": spoken_name("fpr"),
     "selection_rate": "share called positive",
     "high_score_rate": "share with a high score",
     "no_result_rate": "share with no score",

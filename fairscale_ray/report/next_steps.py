@@ -49,7 +49,7 @@ def _steps(audit: Audit, method: str) -> Iterator[str]:
     elif verdict == PASS:
         yield "Audit again whenever the model, the scanners or the patients change."
         if not (audit.monitoring or audit.has_seeds):
-            yield "Once it is in use, watch it month by month: add --date and --every month."
+            yield "Once it is in use, watch it month by month, with the options “date” and “every”."
 
 
 def _about_gap(audit: Audit, method: str, gap: Any) -> str:

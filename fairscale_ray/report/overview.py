@@ -24,9 +24,8 @@ from fairscale_ray.report.wording import (
     percent,
     plain_name,
     plain_value,
+    spoken_name,
 )
-
-_NAMES = {"tpr": "sensitivity", "fpr": "false alarms", "auroc": "AUROC"}
 
 
 def verdict_grid(audit: Audit, method: str) -> list[Table]:
@@ -169,4 +168,4 @@ def gains_and_losses(audit: Audit, method: str) -> list[Table]:
         f"What each group gains and loses on {label_name(label)}, from {reference} to {called(method)}. A change with "
         "no mark is within noise, or too small to matter."
     )
-    return [Table(pivot(named, ["group"], list(_NAMES), cell, _NAMES.__getitem__), caption)]
+    return [Table(pivot(named, ["group"], ["tpr", "fpr", "auroc"], cell, spoken_name), caption)]

@@ -15,10 +15,12 @@ from fairscale_ray.report.forests import one_metric
 from fairscale_ray.report.monitoring import alarm_chart
 from fairscale_ray.report.next_steps import next_steps
 from fairscale_ray.report.overview import finding_rows, gains_and_losses, verdict_grid
-from fairscale_ray.report.problems import NOISE, by_group, problems
+from fairscale_ray.report.problems import CLEAR_GAP, NOISE, by_group, problems
 from fairscale_ray.report.section import Beside, Block, Callout, Figure, Points, Section
 from fairscale_ray.report.summaries import main_metrics
 from fairscale_ray.report.wording import TONES, called, heading, listed, who
+
+_REMARKS = {CLEAR_GAP: "The clearest gap.", NOISE: "No gap stands out from noise. This is the least certain."}
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,7 @@ def focus_of(audit: Audit, method: str) -> Focus:
         metric = claim.metric if audit.has_threshold else main_metrics(audit)[0]
         return Focus(str(claim.label), str(claim.attribute), metric, "The primary claim." * audit.has_seeds)
     first = next(found.itertuples())
-    remark = (
-        "Of gaps that noise may explain, the least certain." if first.rank == NOISE else "The main problem."
-    )
+    remark = _REMARKS.get(first.rank, "The main problem.")
     return Focus(first.label, first.attribute, first.metric, remark, first.limit)
 
 
@@ -91,12 +91,9 @@ def _verdict(audit: Audit, method: str) -> Callout:
             else ""
         )
         return Callout(parts[0].heading, parts[0].text + remark)
-    sentences = [part.text for part in parts]
-    return Callout(
-        heading(verdict),
-        " ".join([*sentences, *_covered(audit, method), *_others(audit, method)]),
-        TONES[verdict],
-    )
+    lines = [f"{part.heading}. {part.text}" for part in parts] if len(parts) > 1 else [parts[0].text]
+    lines.append(" ".join([*_covered(audit, method), *_others(audit, method)]))
+    return Callout(heading(verdict), "\n".join(lines).strip(), TONES[verdict])
 
 
 def _covered(audit: Audit, method: str) -> Iterator[str]:

@@ -23,8 +23,8 @@ _NEEDS: WeakKeyDictionary[Audit, dict[str, Need | None]] = WeakKeyDictionary()
 
 def gap_verdicts(audit: Audit, among: list[str]) -> Iterator[Callout]:
     if audit.settings.margin is None:
-        judged = "no gap" if audit.verdict else "nothing"
-        yield Callout("No verdict", f"No margin, the largest acceptable gap, was set, so {judged} is judged.")
+        title, judged = ("Gaps: not judged", "no gap") if audit.verdict else ("No verdict", "nothing")
+        yield Callout(title, f"No margin, the largest acceptable gap, was set, so {judged} is judged.")
     for verdict in (FAIL, INCONCLUSIVE, PASS):
         if methods := [
             method for method, given in audit.verdicts.items() if given == verdict and method in among

@@ -88,6 +88,11 @@ def plain_name(metric: str) -> str:
     return {"tpr": "sensitivity", "fpr": "specificity"}.get(metric) or metric_name(metric)
 
 
+def spoken_name(metric: str) -> str:
+    """The clinician's word, for a value as it is."""
+    return {"tpr": "sensitivity", "fpr": "false-alarm rate"}.get(metric) or metric_name(metric)
+
+
 def plain_share(metric: str, value: Any) -> Any:
     return 1 - value if metric == "fpr" else value
 
@@ -105,8 +110,8 @@ def plain_value(metric: str, value: float, step: float = 0) -> str:
 
 
 def called(method: str) -> str:
-    """One model with several score columns has no name of its own."""
-    return "the model" if method == "model" else method
+    """One model with several score columns has no name of its own, and nor has one before its repair."""
+    return {"model": "the model", "as is": "the model as it is"}.get(method, method)
 
 
 def heading(text: str) -> str:

@@ -35,7 +35,7 @@ def test_equal_is_not_good(tmp_path):
     )
     assert (result.verdicts, result.floor_verdicts) == ({"score": "pass"}, {"score": "fail"})
     assert result.verdict == "fail"
-    assert "the floor (TPR at least 0.85) is missed" in read_report(tmp_path)[0]
+    assert "the floor (sensitivity at least 0.85) is missed" in read_report(tmp_path)[0]
     assert set(pd.read_csv(tmp_path / "floors.csv")["verdict"]) == {"fail"}
 
 
@@ -108,7 +108,7 @@ def test_a_version_that_is_worse_for_one_group_on_one_finding(tmp_path):
     expected = (cases["new_c"] >= 0.5).mean() - (cases["old_c"] >= 0.5).mean()
     assert one(failed, metric="tpr").change == pytest.approx(expected)
     assert result.verdict == "fail"
-    assert "TPR for c in the Female group by sex goes from" in read_report(tmp_path)[0]
+    assert "sensitivity for c in the Female group by sex goes from" in read_report(tmp_path)[0]
 
 
 def test_an_equally_good_version_passes_only_on_enough_patients():
