@@ -21,7 +21,6 @@ from fairscale_ray.exports.operating import thresholds_for
 from fairscale_ray.exports.protocol import Protocol, load_protocol
 from fairscale_ray.exports.reading import read_rows
 from fairscale_ray.exports.rows import DATE, ScoredRows
-from fairscale_ray.report.export import write_further_tables, write_tables
 from fairscale_ray.results.ownership import FINDINGS, Output
 
 
@@ -83,12 +82,7 @@ def _monitored(result: Audit, rows: ScoredRows, every: str) -> Audit:
 
 def _write(result: Audit, out: Output) -> None:
     from fairscale_ray.report.audit import audit_sections
-    from fairscale_ray.report.figure_files import write_figures
-    from fairscale_ray.report.page import write_report
+    from fairscale_ray.report.files import write_files
 
-    write_further_tables(result, out)
-    write_tables([result], out)
     title = result.protocol and result.protocol.title
-    sections = audit_sections([result])
-    write_report(out / "report.html", title or "Fairness audit", sections)
-    write_figures(sections, out)
+    write_files([result], title or "Fairness audit", audit_sections([result]), out)

@@ -30,7 +30,6 @@ from fairscale_ray.repairs.fitting import EQUALISE, METHODS, Fitter
 from fairscale_ray.repairs.result import Repairs
 from fairscale_ray.repairs.rule import RULE, Rule
 from fairscale_ray.repairs.sweep import threshold_sweep
-from fairscale_ray.report.export import write_further_tables, write_tables
 from fairscale_ray.results.ownership import FINDINGS, Output
 
 REPAIRED, SWEEP = "repaired.csv", "sweep.csv"
@@ -138,15 +137,11 @@ def _parted(rows: ScoredRows, fit_share: float) -> tuple[ScoredRows, ScoredRows]
 
 
 def _write(result: Repairs, out: Output) -> None:
-    from fairscale_ray.report.figure_files import write_figures
-    from fairscale_ray.report.page import write_report
+    from fairscale_ray.report.files import write_files
     from fairscale_ray.report.repair import repair_sections
 
-    write_further_tables(result.audit, out)
-    write_tables([result.audit], out)
+    title = result.audit.protocol and result.audit.protocol.title
+    title = f"{title}: repair" if title else "Repair from scores"
+    write_files([result.audit], title, repair_sections(result), out)
     write_csv(result.sweep, out / SWEEP)
     (out / RULE).write_text(result.rule.model_dump_json(indent=1))
-    title = result.audit.protocol and result.audit.protocol.title
-    sections = repair_sections(result)
-    write_report(out / "report.html", f"{title}: repair" if title else "Repair from scores", sections)
-    write_figures(sections, out)

@@ -26,7 +26,7 @@ def audit_sections(audits: Sequence[Audit], subject: Subject | None = None) -> l
     lookup, *evidence = _evidence(main, method, every_label=True)
     others = [name for name in main.methods if name != method]
     sections = [
-        summary_section(main, subject),
+        summary_section(main, subject, external),
         lookup,
         Section("Findings", findings(main, method, others)),
         monitoring_section(main),

@@ -123,11 +123,12 @@ def _gaps(audit: Audit, method: str, methods: int) -> Iterator[str]:
     if rows.empty:
         yield f"No gap of {name} can be measured on these patients."
     elif shown.empty:
-        sentence = f"No gap of {name} stands out from noise."
+        sentence = f"No gap of {name} stands out from noise, allowing for their number."
         for widest in rows.dropna(subset="high").nlargest(1, "high").itertuples():
+            most = gap_range(widest, widest.margin).partition(" to ")[2]
             sentence += (
                 f" The least certain, in {metric_name(widest.metric)} by {widest.attribute} for {widest.label}, is "
-                f"{about(widest.step)}{fixed(widest.gap)} ({gap_range(widest, widest.margin)})."
+                f"at most {most}."
             )
         yield sentence
 

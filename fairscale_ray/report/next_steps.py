@@ -55,6 +55,9 @@ def _steps(audit: Audit, method: str) -> Iterator[str]:
 def _about_gap(audit: Audit, method: str, gap: Any) -> str:
     opening = f"Start with {gap.label} by {gap.attribute}."
     if audit.has_seeds:
+        claim = audit.settings.primary
+        if (claim.label, claim.attribute) == (gap.label, gap.attribute):
+            return f"{opening} Compare further methods on it, and look for the shortcut behind it."
         return f"{opening} Make it the study's primary claim, and compare methods that act on it."
     key = {"method": method, "label": gap.label, "attribute": gap.attribute, "metric": gap.metric}
     lies_in = ", ".join(where(audit.causes, **key)["lies_in"]) if len(audit.causes) else ""

@@ -36,6 +36,8 @@ def verdict_grid(audit: Audit, method: str) -> list[Table]:
     clear = beyond_noise(problems(audit, method)).dropna(subset="gap")
     clear = clear.assign(attribute=named_attributes(clear)).drop_duplicates(["label", "attribute"])
     sizes = {(row.label, row.attribute): about(row.step) + fixed(row.gap) for row in clear.itertuples()}
+    if not (verdicts or sizes):
+        return []
 
     def cell(key: tuple[str, str]) -> Cell:
         if verdict := verdicts.get(key):
@@ -97,7 +99,8 @@ def finding_rows(audit: Audit, method: str) -> Table:
     ]
     frame = pd.DataFrame(rows, columns=["Finding", "Verdict", *names])
     empty = [name for name in frame if not any(map(str, frame[name]))]
-    caption = f"{heading(listed(map(plain_name, metrics)))} over all patients"
+    of = f" of {method}" if len(audit.methods) > 1 else ""
+    caption = f"{heading(listed(map(plain_name, metrics)))}{of} over all patients"
     if clearest:
         caption += ", and the group that stands out most, against the reference or largest group"
     return Table(frame.drop(columns=empty), f"{caption}.")
@@ -166,6 +169,6 @@ def gains_and_losses(audit: Audit, method: str) -> list[Table]:
     )
     caption = (
         f"What each group gains and loses on {label_name(label)}, from {reference} to {called(method)}. A change with "
-        "no mark is within noise, or too small to matter."
+        "no mark is within noise, or too small to matter. A dash is too few patients, or withheld."
     )
     return [Table(pivot(named, ["group"], ["tpr", "fpr", "auroc"], cell, spoken_name), caption)]

@@ -1,12 +1,10 @@
 """A study's findings as its tables and its report."""
 
 from fairscale_ray.analysis.findings import Findings
-from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import write_csv
 from fairscale_ray.report.audit import audit_sections
-from fairscale_ray.report.export import write_inspection_tables, write_tables
-from fairscale_ray.report.figure_files import write_figures
-from fairscale_ray.report.page import write_report
+from fairscale_ray.report.export import write_inspection_tables
+from fairscale_ray.report.files import write_files
 from fairscale_ray.report.section import Section, for_screen
 from fairscale_ray.report.study_cohort import cohort_section
 from fairscale_ray.report.study_encoding import network_section, probe_section
@@ -18,10 +16,11 @@ from fairscale_ray.report.study_tradeoff import repairs_section, tradeoff_sectio
 from fairscale_ray.report.study_training import curves_section, failure_section
 from fairscale_ray.report.summary import Subject
 from fairscale_ray.report.wording import plural
+from fairscale_ray.results.ownership import Output
 
 
-def write_findings(findings: Findings, out: Location) -> None:
-    write_tables(findings.audits, out)
+def write_findings(findings: Findings, out: Output) -> None:
+    write_files(findings.audits, findings.record.study.name, study_sections(findings), out)
     for name, table in findings.tables.items():
         if table.empty:
             (out / f"{name}.csv").remove()
@@ -29,9 +28,6 @@ def write_findings(findings: Findings, out: Location) -> None:
             write_csv(table, out / f"{name}.csv")
     if findings.record.inspection:
         write_inspection_tables(findings.record.inspection, out)
-    sections = study_sections(findings)
-    write_report(out / "report.html", findings.record.study.name, sections)
-    write_figures(sections, out)
 
 
 def study_sections(findings: Findings) -> list[Section]:

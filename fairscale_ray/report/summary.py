@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fairscale_ray.auditing.metrics import MACRO
 from fairscale_ray.auditing.result import Audit
-from fairscale_ray.auditing.verdicts import FAIL, INCONCLUSIVE, PASS
+from fairscale_ray.auditing.verdicts import FAIL, INCONCLUSIVE, PASS, worst
 from fairscale_ray.report.causes import subgroup_callouts
 from fairscale_ray.report.cautions import too_small
 from fairscale_ray.report.comparing import methods_table
@@ -18,7 +18,7 @@ from fairscale_ray.report.overview import finding_rows, gains_and_losses, verdic
 from fairscale_ray.report.problems import CLEAR_GAP, NOISE, by_group, problems
 from fairscale_ray.report.section import Beside, Block, Callout, Figure, Points, Section
 from fairscale_ray.report.summaries import main_metrics
-from fairscale_ray.report.wording import TONES, called, heading, listed, who
+from fairscale_ray.report.wording import TONES, heading, listed, who
 
 _REMARKS = {CLEAR_GAP: "The clearest gap.", NOISE: "No gap stands out from noise. This is the least certain."}
 
@@ -62,13 +62,14 @@ def focus_of(audit: Audit, method: str) -> Focus:
     return Focus(first.label, first.attribute, first.metric, remark, first.limit)
 
 
-def summary_section(audit: Audit, subject: Subject) -> Section:
+def summary_section(audit: Audit, subject: Subject, external: Sequence[Audit]) -> Section:
     method, is_changed = subject.method, subject.method != audit.methods[0]
     blocks: list[Block] = [
         f"{subject.described} was audited {audited(audit)}.",
         *subject.choice,
         *warnings(audit, [method]),
         _verdict(audit, method),
+        *_elsewhere(external, method),
         *subgroup_callouts(audit, [method], most=1),
         *verdict_grid(audit, method),
         finding_rows(audit, method),
@@ -85,11 +86,7 @@ def _verdict(audit: Audit, method: str) -> Callout:
     parts, verdict = verdicts(audit, [method], only_decisive=True), audit.verdict_of(method)
     if verdict is None or not audit.labelled:
         at_chance = listed(audit.at_chance[method], 4)
-        remark = (
-            f" {heading(called(method))} is not shown to do better than chance on {at_chance}."
-            if at_chance
-            else ""
-        )
+        remark = f" The model is not shown to do better than chance on {at_chance}." if at_chance else ""
         return Callout(parts[0].heading, parts[0].text + remark)
     lines = [f"{part.heading}. {part.text}" for part in parts] if len(parts) > 1 else [parts[0].text]
     lines.append(" ".join([*_covered(audit, method), *_others(audit, method)]))
@@ -117,9 +114,22 @@ def _others(audit: Audit, method: str) -> Iterator[str]:
         yield f"The verdict is {'; '.join(each)}."
 
 
+def _elsewhere(external: Sequence[Audit], method: str) -> Iterator[Callout]:
+    given = {audit.split: audit.verdict_of(method) for audit in external}
+    if least := worst(given.values()):
+        each = listed(f"“{verdict}” on {cohort}" for cohort, verdict in given.items())
+        yield Callout(
+            "External cohorts", f"With the same thresholds, the verdict on {method} is {each}.", TONES[least]
+        )
+
+
 def _chart(audit: Audit, method: str) -> list[Figure]:
     if method in audit.declined and (charts := alarm_chart(audit, method)):
         return charts
     focus = focus_of(audit, method)
     title = "All findings" if focus.label == MACRO else focus.label
-    return one_metric(audit, list(dict.fromkeys([audit.methods[0], method])), title, *focus)
+    methods = list(dict.fromkeys([audit.methods[0], method]))
+    stand_ins = (
+        Focus(focus.label, focus.attribute, metric) for metric in main_metrics(audit)
+    )  # if it is withheld
+    return next(filter(None, (one_metric(audit, methods, title, *each) for each in (focus, *stand_ins))), [])

@@ -8,7 +8,7 @@ from typing import Any, Self
 from fairscale_ray.common.errors import InputError
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.wholeness import whole_json
-from fairscale_ray.results.ownership import FINDINGS, INSPECTION_TABLES, RECORDS
+from fairscale_ray.results.ownership import FINDINGS, INSPECTION_TABLES, METHODS_TABLE, RECORDS
 from fairscale_ray.study.schema import Study
 
 FORMAT_VERSION = 2
@@ -44,6 +44,7 @@ def output_names(study: Study, tracking_uri: str | None) -> list[str]:
             ("tradeoff.csv", "repairs.csv"),
             any(arm.method != "baseline" or arm.curve or arm.search for arm in study.methods),
         ),
+        METHODS_TABLE: len(study.methods) > 1,
         "probes.csv": shortcuts.probe,
         "attribute_networks.csv": shortcuts.networks,
         "saliency.csv": shortcuts.saliency,

@@ -89,11 +89,7 @@ def _about(findings: Findings, method: str, trials: Sequence[str]) -> dict[str, 
     times = int((picks == method).sum())
     return {
         "verdict": findings.audits[0].verdict_of(method) or "none",
-        "picked": "no"
-        if not times
-        else "yes"
-        if times == len(picks)
-        else f"in {times} of {len(picks)} folds",
+        "picked": {len(picks): "yes", 0: "no"}.get(times, f"in {times} of {len(picks)} folds"),
         "models": f"models/{method}" if trials else "none",
         "model": f"runs:/{trials[0]}/model" if trials and record.study.tracking.models else "not logged",
     }

@@ -126,8 +126,10 @@ def test_figures_replace_only_their_own(tmp_path):
     audited(table, out=tmp_path)
     assert not [*tmp_path.rglob("methods*.[pst]??")] and (folder / "mine.svg").read_text() == "mine"
     (folder / "summary.svg").write_text("retouched")
+    before = (tmp_path / "metrics.csv").read_text()
     with pytest.raises(InputError, match=r"summary\.svg"):
-        audited(table, out=tmp_path)
+        audited(table[:600], out=tmp_path)
+    assert (tmp_path / "metrics.csv").read_text() == before
     assert (folder / "summary.svg").read_text() == "retouched"
 
 

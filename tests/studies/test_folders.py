@@ -63,16 +63,18 @@ def test_the_report_is_rebuilt_from_the_folder_with_no_torch_or_ray(original, tm
 import sys
 from fairscale_ray.common.storage import Location
 from fairscale_ray.report.study import write_findings
+from fairscale_ray.results.ownership import Output
 from fairscale_ray.results.loading import load_findings
-write_findings(load_findings(Location.of(sys.argv[1])), Location.of(sys.argv[2]))
+write_findings(load_findings(Location.of(sys.argv[1])), Output.folder(sys.argv[2], "study"))
 assert not {"torch", "ray", "mlflow", "captum"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program, bare, tmp_path / "again"], check=True)
-    rebuilt = list((tmp_path / "again").iterdir())
-    assert {"report.html", "probes.csv", "dependence.csv"} < {file.name for file in rebuilt}
+    again = tmp_path / "again"
+    rebuilt = [file.relative_to(again) for file in (*again.glob("[!.]*.*"), *again.glob("figures/[!.]*"))]
+    assert {"report.html", "probes.csv", "dependence.csv", "summary.pdf"} < {file.name for file in rebuilt}
     for file in rebuilt:
-        undated = [re.sub(r"\d{4}-\d\d-\d\d", "", each.read_text()) for each in (file, out / file.name)]
-        assert undated[0] == undated[1], file.name
+        undated = [re.sub(rb"\d{4}-\d\d-\d\d", b"", (folder / file).read_bytes()) for folder in (again, out)]
+        assert undated[0] == undated[1], file
     pd.testing.assert_frame_equal(fairscale_ray.load(bare).gaps, result.gaps)
     shutil.copy(bare / "predictions/baseline/seed-0.parquet", bare / "predictions/reweigh")
     with pytest.raises(InputError, match="Run the study again"):
