@@ -32,7 +32,7 @@ def changes(audit: Audit) -> list[Block]:
         return []
     title = f"Compared with {audit.settings.reference}"
     parts = {
-        "The primary claim": list(_primary_claim(audit)),
+        "The primary claim": list(primary_claim(audit, audit.methods)),
         "Levelling down": list(_levelling_down(audit)),
         "What the changes cost": list(_costs(audit)),
     }
@@ -78,8 +78,8 @@ def _summary(audit: Audit) -> Iterator[str]:
             yield f"{sentence} {listed(rows['method'].unique(), 30)}."
 
 
-def _primary_claim(audit: Audit) -> Iterator[str]:
-    claims = where(audit.shared.comparisons, primary=True)
+def primary_claim(audit: Audit, among: list[str]) -> Iterator[str]:
+    claims = where(audit.shared.comparisons, primary=True, method=among)
     for row in claims[claims["finding"] != NOT_SHOWN].itertuples():
         change = "" if pd.isna(row.low) else f" (change {interval(row.low, row.high, sign='+')})"
         text = (

@@ -9,6 +9,7 @@ from fairscale_ray.auditing.result import Audit
 from fairscale_ray.auditing.verdicts import FAIL, INCONCLUSIVE, PASS, worst
 from fairscale_ray.report.causes import subgroup_callouts
 from fairscale_ray.report.cautions import too_small
+from fairscale_ray.report.changes import primary_claim
 from fairscale_ray.report.comparing import methods_table
 from fairscale_ray.report.findings import audited, verdicts, warnings
 from fairscale_ray.report.forests import one_metric
@@ -68,6 +69,7 @@ def summary_section(audit: Audit, subject: Subject, external: Sequence[Audit]) -
         f"{subject.described} was audited {audited(audit)}.",
         *subject.choice,
         *warnings(audit, [method]),
+        *(Callout("Primary claim", text) for text in primary_claim(audit, [method]) if audit.has_seeds),
         _verdict(audit, method),
         *_elsewhere(external, method),
         *subgroup_callouts(audit, [method], most=1),
