@@ -83,11 +83,14 @@ def carry_out(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplit
         searched = _search(plan, compute, format_1)
         if searched.searches:  # only now are the searched arms' models known
             _refuse_to_replace(request, plan, searched.picks, format_1)
-        settings = method_settings(map(record_model, plan.models(searched.picks)))
+        planned = plan.models(searched.picks)
+        note_uses(plan, planned)
+        format_1.adopt(planned)
+        settings = method_settings(map(record_model, planned))
         tracker = Tracker(
             request.server, study.name, out, FolderState.of(out).identity, request.began, settings
         )
-        trained = _train(request, plan, searched, compute, format_1, LiveCurves(tracker))
+        trained = _train(request, plan, planned, searched, compute, LiveCurves(tracker))
 
     for result in trained.results:
         publish(result, out)
@@ -164,7 +167,12 @@ def _search(plan: Plan, compute: Compute, format_1: Format1) -> Searched:
 
 
 def _train(
-    request: Request, plan: Plan, searched: Searched, compute: Compute, format_1: Format1, curves: LiveCurves
+    request: Request,
+    plan: Plan,
+    models: Sequence[PlannedModel],
+    searched: Searched,
+    compute: Compute,
+    curves: LiveCurves,
 ) -> Trained:
     epochs_logged: dict[PlannedModel, int] = {}
 
@@ -173,9 +181,6 @@ def _train(
             epochs_logged[model] = len(history)
             curves.log(replace(record_model(model), history=history))
 
-    models = plan.models(searched.picks)
-    note_uses(plan, models)
-    format_1.adopt(models)
     causes = compute.train(plan, models, "Training", watch)
     failed = [model for model in models if model.evaluation.missing()]
     interrupted = Failure("It was interrupted. Run the same command again.")

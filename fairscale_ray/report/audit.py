@@ -14,7 +14,6 @@ from fairscale_ray.report.monitoring import monitoring_section
 from fairscale_ray.report.overview import finding_rows
 from fairscale_ray.report.protocol import protocol_section
 from fairscale_ray.report.section import Block, Details, Section
-from fairscale_ray.report.summaries import featured
 from fairscale_ray.report.summary import Subject, focus_of, summary_section
 
 
@@ -44,9 +43,8 @@ def audit_sections(audits: Sequence[Audit], subject: Subject | None = None) -> l
 
 def _evidence(audit: Audit, method: str, every_label: bool) -> list[Section]:
     label, attribute, *_ = focus_of(audit, method)
-    methods = [*(name for name in featured(audit) if name != method), method]
     lookup, groups = lookup_section(audit, method, label, attribute), every_group(audit, method)
-    plots = plots_section(audit, methods, label)
+    plots = plots_section(audit, method, label)
     if not audit.labelled:
         return [lookup, groups, plots]
     return [
@@ -57,5 +55,5 @@ def _evidence(audit: Audit, method: str, every_label: bool) -> list[Section]:
         methods_compared(audit),
         groups,
         plots,
-        curves_section(audit, methods, label, attribute, every_label),
+        curves_section(audit, method, label, attribute, every_label),
     ]

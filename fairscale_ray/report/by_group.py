@@ -46,11 +46,12 @@ def _for(audit: Audit, method: str) -> str:
     return f", for {method}" if len(audit.methods) > 1 else ""
 
 
-def plots_section(audit: Audit, methods: list[str], label: str) -> Section:
+def plots_section(audit: Audit, method: str, label: str) -> Section:
+    methods = featured(audit, method)
     attributes, labels = audit.population.attributes, audit.population.labels
     table = where(levels(audit), attribute=[ALL, *attributes])
     metrics = ("auroc", "tpr", "fpr") if audit.labelled else ("selection_rate",)
-    caption = f"{heading(listed(map(called, methods)))} on {label_name(label)}, with 95% intervals."
+    caption = f"For {listed(map(called, methods))} on {label_name(label)}, with 95% intervals."
     caption += " A blank row has too few patients, or is withheld. A point with no interval is rounded."
     blocks: list[Block] = [
         *forest(banded(where(table, method=methods, label=label)), "band", "method", caption, metrics)
@@ -71,22 +72,22 @@ def plots_section(audit: Audit, methods: list[str], label: str) -> Section:
                 )
             )
         if len(labels) > 1:
-            summary = f"Every finding by {attribute}{_for(audit, methods[-1])}"
-            blocks.append(folded(summary, where(rows, method=methods[-1]), "label"))
+            summary = f"Every finding by {attribute}{_for(audit, method)}"
+            blocks.append(folded(summary, where(rows, method=method), "label"))
     return Section("Performance by group", blocks, "screen")
 
 
-def curves_section(
-    audit: Audit, methods: list[str], label: str, attribute: str, every_label: bool
-) -> Section:
-    population = audit.population
+def curves_section(audit: Audit, method: str, label: str, attribute: str, every_label: bool) -> Section:
+    population, methods = audit.population, featured(audit, method)
     first_seeds = [next(model for model in audit.models if model.method == name) for name in methods]
     column = 0 if label == MACRO else population.labels.index(label)
     by_method = [
         Panel(model.method if len(audit.methods) > 1 else population.labels[column], model, column)
         for model in first_seeds
     ]
-    by_label = [Panel(name, first_seeds[-1], index) for index, name in enumerate(population.labels)]
+    by_label = [
+        Panel(name, first_seeds[methods.index(method)], index) for index, name in enumerate(population.labels)
+    ]
     blocks: list[Block] = []
     for grouping in (by for by in population.groupings if by.attribute in population.attributes):
         has_every_label = every_label and len(by_label) > 1
@@ -95,9 +96,7 @@ def curves_section(
         elif (len(methods) > 1 or not has_every_label) and (figures := curves(audit, grouping, by_method)):
             blocks.append(Details(f"By {grouping.attribute}", figures))
         if has_every_label and (figures := curves(audit, grouping, by_label)):
-            blocks.append(
-                Details(f"Every finding by {grouping.attribute}{_for(audit, methods[-1])}", figures)
-            )
+            blocks.append(Details(f"Every finding by {grouping.attribute}{_for(audit, method)}", figures))
     seeds = ", from each method's first seed" if len(audit.models) > len(audit.methods) else ""
     opening = f"For {population.labels[column]}{seeds}. Groups that are too small, or rounded, are not drawn."
     return Section("ROC and calibration", [opening, *blocks] if blocks else [], "screen")

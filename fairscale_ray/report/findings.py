@@ -46,7 +46,7 @@ _DERIVED_GROUPS = {RECORDED: "those with a record", NOT_RECORDED: "patients with
 
 def findings(audit: Audit, method: str, unsaid: Sequence[str] = ()) -> list[Block]:
     """What lies behind the summary of `method`. The verdicts on the `unsaid` methods come first."""
-    shown = list(dict.fromkeys([*featured(audit), method]))
+    shown = featured(audit, method)
     if not audit.labelled:
         return [
             scope(audit),

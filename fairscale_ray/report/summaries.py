@@ -36,9 +36,10 @@ from fairscale_ray.report.wording import (
 _FEW_METHODS = 4
 
 
-def featured(audit: Audit) -> list[str]:
-    """The methods to show in full: all of a few, or the reference among many."""
-    return audit.methods if len(audit.methods) <= _FEW_METHODS else audit.methods[:1]
+def featured(audit: Audit, *also: str) -> list[str]:
+    """The methods to show in full: all of a few, or among many the reference and those named."""
+    is_few = len(audit.methods) <= _FEW_METHODS
+    return [method for method in audit.methods if is_few or method in (audit.methods[0], *also)]
 
 
 def where(table: pd.DataFrame, **wanted: object) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from fairscale_ray.report.next_steps import next_steps
 from fairscale_ray.report.overview import finding_rows, gains_and_losses, verdict_grid
 from fairscale_ray.report.problems import CLEAR_GAP, NOISE, by_group, problems
 from fairscale_ray.report.section import Beside, Block, Callout, Figure, Points, Section
-from fairscale_ray.report.summaries import main_metrics
+from fairscale_ray.report.summaries import featured, main_metrics
 from fairscale_ray.report.wording import TONES, heading, listed, who
 
 _REMARKS = {CLEAR_GAP: "The clearest gap.", NOISE: "No gap stands out from noise. This is the least certain."}
@@ -68,7 +68,7 @@ def summary_section(audit: Audit, subject: Subject, external: Sequence[Audit]) -
     blocks: list[Block] = [
         f"{subject.described} was audited {audited(audit)}.",
         *subject.choice,
-        *warnings(audit, [method]),
+        *warnings(audit, [method] if is_changed else featured(audit)),
         *(Callout("Primary claim", text) for text in primary_claim(audit, [method]) if audit.has_seeds),
         _verdict(audit, method),
         *_elsewhere(external, method),
@@ -119,7 +119,7 @@ def _others(audit: Audit, method: str) -> Iterator[str]:
 def _elsewhere(external: Sequence[Audit], method: str) -> Iterator[Callout]:
     given = {audit.split: audit.verdict_of(method) for audit in external}
     if least := worst(given.values()):
-        each = listed(f"“{verdict}” on {cohort}" for cohort, verdict in given.items())
+        each = listed(f"“{verdict}” in the cohort {cohort}" for cohort, verdict in given.items())
         yield Callout(
             "External cohorts", f"With the same thresholds, the verdict on {method} is {each}.", TONES[least]
         )

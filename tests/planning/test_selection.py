@@ -12,6 +12,7 @@ from fairscale_ray.common.rows import Rows
 from fairscale_ray.common.scores import Scores
 from fairscale_ray.common.storage import Location
 from fairscale_ray.planning.selection import Contender, compare, pick
+from fairscale_ray.report.study import study_sections
 from fairscale_ray.report.study_selection import selection_section
 from fairscale_ray.report.study_training import failure_section
 from fairscale_ray.results.loading import read_predictions
@@ -116,8 +117,9 @@ def test_each_fold_picks_on_its_own_validation_patients(tmp_path):
     record = record_study(plan, results, [], [], [], {}, None)
     picks = record.selection.query("picked")[["fold", "name"]]
     assert picks.to_numpy().tolist() == [[0, "baseline"], [1, "reweigh"]]
-    (audit,) = audit_study(record, read_predictions(record, Location.of(tmp_path))).audits
-    first, second, _ = selection_section(plan.study, record.selection, [], audit).blocks
+    summary = study_sections(audit_study(record, read_predictions(record, Location.of(tmp_path))))[1]
+    assert summary.blocks[0].startswith("The method baseline") and summary.blocks[1].heading == "No one pick"
+    first, second, _ = selection_section(plan.study, record.selection, []).blocks
     assert "baseline has" in first.text and "reweigh has" in second.text and "No test row" not in first.text
     assert record.acted_on.to_numpy().tolist() == [["reweigh", "reweigh", "sex", "all"]]
 
