@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test quick lint benchmark wheel reference
@@ -27,7 +27,7 @@ wheel: .venv/installed
 reference: .venv/installed
 	$(BIN)/python docs/make_reference.py > docs/study-file.md
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+.venv/installed: .python-version pyproject.toml constraints.txt
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

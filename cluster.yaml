@@ -50,8 +50,10 @@ file_mounts:
 
 initialization_commands: []
 setup_commands:
-  - sudo apt-get update -q && sudo apt-get install -qy python3-venv python3-dev
-  - python3 -m venv ~/venv && ~/venv/bin/pip install -q -c ~/constraints.txt ~/dist/*.whl boto3
+  - sudo apt-get update -q && sudo apt-get install -qy python3-venv
+  # The image's own Python is too old.
+  - python3 -m venv ~/uv && ~/uv/bin/pip install -q uv && ~/uv/bin/uv venv --allow-existing --seed --python 3.14 ~/venv
+  - ~/venv/bin/pip install -q -c ~/constraints.txt ~/dist/*.whl boto3
   - >-
     grep -q fairscale ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH RAY_AUTH_MODE=token
     RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled MLFLOW_DISABLE_TELEMETRY=true

@@ -50,7 +50,11 @@ class Images(Dataset):
 
 def loader(source, size, transforms, batch_size=32, shuffle=False, workers=0):
     images = Images(source, size, transforms)
-    return DataLoader(images, batch_size, shuffle, num_workers=workers, persistent_workers=workers > 0)
+    forked = {
+        "multiprocessing_context": "fork",
+        "persistent_workers": True,
+    }  # the default would copy the images
+    return DataLoader(images, batch_size, shuffle, num_workers=workers, **forked if workers else {})
 
 
 def train_epoch(network, optimizer, batches, labels, weights=None, schedule=None):

@@ -109,7 +109,7 @@ def describe_gaps(each: Estimates, names: list[str]) -> Columns:
     # The last, so that equal groups are not named as both.
     last_best = len(names) - 1 - np.nan_to_num(merit, nan=-np.inf)[..., ::-1].argmax(-1)
     for rank, which in (("worst", first_worst), ("best", last_best)):
-        columns[f"{rank}_group"] = np.where(count > 1, np.array(names, object)[which], None)
+        columns[f"{rank}_group"] = np.where(count > 1, np.array(names, object)[which], np.array(None))
         columns[rank] = np.take_along_axis(value, which[..., None], -1)[..., 0]
     columns["note"] = _notes(each, names)
     return columns

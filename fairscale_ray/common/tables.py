@@ -6,7 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,8 @@ import pyarrow.csv
 from fairscale_ray.common.errors import InputError, suggest
 from fairscale_ray.common.storage import Location
 
-Source: TypeAlias = str | os.PathLike[str] | Location | pd.DataFrame
-Uncertain: TypeAlias = Literal["negative", "positive", "missing", "drop"]
+type Source = str | os.PathLike[str] | Location | pd.DataFrame
+Uncertain = Literal["negative", "positive", "missing", "drop"]
 
 UTF8 = "utf-8"
 MOST_LINE_BYTES = 1 << 22

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from fairscale_ray.imaging.load import load_preprocessed
 from fairscale_ray.models.card import ModelCard
 from fairscale_ray.models.stated_groups import keep_stated
 
-ImageSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+type ImageSource = str | os.PathLike[str] | pd.DataFrame
 
 
 def list_images(source: ImageSource, encoding: str = UTF8) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 import numpy as np
 from torch import Tensor, nn
@@ -167,11 +167,10 @@ def parameter_groups(methods: Sequence[Method], usual_rate: float) -> list[dict[
 
 
 METHODS: dict[str, type[Method]] = {}
-M = TypeVar("M", bound=Method)
 
 
 @dataclass_transform(eq_default=False)
-def method(name: str) -> Callable[[type[M]], type[M]]:
+def method[M: Method](name: str) -> Callable[[type[M]], type[M]]:
     """Make a class a dataclass of its settings, and let studies name it."""
 
     def register(cls: type[M]) -> type[M]:

@@ -2,12 +2,9 @@
 
 import ctypes
 import platform
-from typing import TypeVar
 
 import torch
 from torch import nn
-
-M = TypeVar("M", bound=nn.Module)
 
 
 def best_device() -> torch.device:
@@ -32,7 +29,7 @@ def tune_device(device: torch.device) -> None:
         libc.mallopt(mmap_max, 0)
 
 
-def on_device(network: M, device: torch.device) -> M:
+def on_device[M: nn.Module](network: M, device: torch.device) -> M:
     """Move to the device in channels-last layout, which convolutions prefer on both CPU and GPU."""
     volumetric = any(parameter.ndim == 5 for parameter in network.parameters())
     layout = torch.channels_last_3d if volumetric else torch.channels_last

@@ -111,7 +111,7 @@ class Fitter:
         levels, probits = levels[scored], probits[scored]
 
         def threshold(shift: float) -> float:
-            return levels[min(np.searchsorted(probits + shift, cut), len(levels) - 1)]
+            return levels[min(int(np.searchsorted(probits + shift, cut)), len(levels) - 1)]
 
         thresholds = {EVERYONE: threshold(0)}
         each_group = (

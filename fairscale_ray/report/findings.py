@@ -125,10 +125,10 @@ def _gaps(audit: Audit, method: str, methods: int) -> Iterator[str]:
     elif shown.empty:
         sentence = f"No gap of {name} stands out from noise, allowing for their number."
         for widest in rows.dropna(subset="high").nlargest(1, "high").itertuples():
-            most = gap_range(widest, widest.margin).partition(" to ")[2]
+            bound = gap_range(widest, widest.margin).partition(" to ")[2]
             sentence += (
                 f" The least certain, in {metric_name(widest.metric)} by {widest.attribute} for {widest.label}, is "
-                f"at most {most}."
+                f"at most {bound}."
             )
         yield sentence
 

@@ -3,17 +3,16 @@
 import io
 import json
 import zipfile
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import ConfigDict, TypeAdapter
 
-T = TypeVar("T")
 INDEX, MEMBER = "fairscale-ray.json", "\0member"
 
 
-def pack(value: T, format_version: int) -> memoryview:
+def pack[T](value: T, format_version: int) -> memoryview:
     members: dict[str, bytes] = {}
 
     def store(leaf: Any) -> Any:
@@ -42,7 +41,7 @@ def format_of(data: bytes) -> int:
     return json.loads(zipfile.ZipFile(io.BytesIO(data)).read(INDEX))["format_version"]
 
 
-def unpack(data: bytes, kind: type[T]) -> T:
+def unpack[T](data: bytes, kind: type[T]) -> T:
     archive = zipfile.ZipFile(io.BytesIO(data))
 
     def load(mapping: dict[str, Any]) -> Any:

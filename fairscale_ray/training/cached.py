@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,6 @@ from fairscale_ray.common.rows import Rows
 from fairscale_ray.feed.features import PLAIN, View
 from fairscale_ray.training.trial import Images, Trial
 
-T = TypeVar("T")
-
 
 @dataclass
 class Memory:
@@ -21,7 +19,7 @@ class Memory:
 
     held: dict[Hashable, Any] = field(default_factory=dict)
 
-    def keep(self, key: Hashable, make: Callable[[], T]) -> T:
+    def keep[T](self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self.held:
             self.held[key] = make()
         return self.held[key]

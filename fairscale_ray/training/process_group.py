@@ -1,13 +1,11 @@
 """The workers of one trial. Outside a process group every collective is a no-op."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -34,14 +32,14 @@ class ProcessGroup:
         parts[self.rank] = mine.detach() + self.size * (mine - mine.detach())
         return torch.cat(parts)
 
-    def gather(self, mine: T) -> list[T]:
+    def gather[T](self, mine: T) -> list[T]:
         if not self.distributed:
             return [mine]
         everyone: list[Any] = [None] * self.size
         dist.all_gather_object(everyone, mine)
         return everyone
 
-    def broadcast(self, mine: T) -> T:
+    def broadcast[T](self, mine: T) -> T:
         """The leader's value."""
         box = [mine]
         if self.distributed:
