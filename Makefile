@@ -29,5 +29,5 @@ reference: .venv/installed
 
 .venv/installed: .python-version pyproject.toml constraints.txt
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,onnx,transformers]"
 	touch $@

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fairscale_ray.commands.audit import audit
     from fairscale_ray.commands.demo import demo
     from fairscale_ray.commands.explain import explain
+    from fairscale_ray.commands.export import export
     from fairscale_ray.commands.figures import figures
     from fairscale_ray.commands.init import init
     from fairscale_ray.commands.inspect import inspect
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from fairscale_ray.commands.repair import repair
     from fairscale_ray.commands.run import run
     from fairscale_ray.commands.ui import ui
+    from fairscale_ray.models.own_encoders import encoder
     from fairscale_ray.models.wrapping import wrap
 
 __version__ = VERSION
@@ -32,7 +34,9 @@ __all__ = [
     "InputError",
     "audit",
     "demo",
+    "encoder",
     "explain",
+    "export",
     "figures",
     "init",
     "inspect",
@@ -54,5 +58,5 @@ if (_KERNELS / "fairscale_warp").is_dir() and str(_KERNELS) not in sys.path:
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "models.wrapping" if name == "wrap" else f"commands.{name}"
+    module = {"wrap": "models.wrapping", "encoder": "models.own_encoders"}.get(name, f"commands.{name}")
     return getattr(import_module(f"{__name__}.{module}"), name)

@@ -50,15 +50,20 @@ def cohort(data, cache, extra=None, external=False):
 
 
 def cohorts(study, folder):
+    return settled(study, folder)[1]
+
+
+def settled(study, folder):
     out = Location.of(folder)
-    splits = hold_splits(list_own_cohort(study, out / "work"), study.data, out)
-    return accept_cohorts(study, splits.cohort, out / "work")
+    study, listing = list_own_cohort(study, out / "work")
+    splits = hold_splits(listing, study.data, out)
+    return study, accept_cohorts(study, splits.cohort, out / "work")
 
 
 def plan(folder, overrides=(), study=TINY):
     """The plan with its shards built, and a model per arm, candidate, seed and fold."""
     study, out = load_study(study, overrides=overrides), Location.of(folder)
-    accepted = cohorts(study, folder)
+    study, accepted = settled(study, folder)
     for sharded in make_plan(study, accepted, out).sharded.values():
         for job in sharded.jobs:
             ensure_shards(job, list(sharded.shards))

@@ -6,7 +6,7 @@ from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.cohort.phantom import draw_brain, draw_chest
 from fairscale_ray.common.lottery import lottery
 from fairscale_ray.imaging.files import UnreadableImage
-from fairscale_ray.imaging.load import as_picture, load_preprocessed, preprocess
+from fairscale_ray.imaging.load import as_picture, has_colour_axis, load_preprocessed, preprocess
 from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.study.inspecting import InspectSettings
 from fairscale_warp import KINDS, Distortions, warp
@@ -59,8 +59,9 @@ def _variants(preprocessing: Preprocessing, has_mask: bool) -> dict[str, Preproc
 def _with_distortions(pictures: Gallery) -> Gallery:
     """Each distortion once, from the upper third of its range, where its effect is plain."""
     fed = pictures["as fed"]
-    coefficients = np.ascontiguousarray(Distortions(kinds=KINDS).views(3, fed.shape)[2::3])
-    distorted = np.rint(255 * warp(np.stack([fed] * len(KINDS)), coefficients)).astype(np.uint8)
+    shape, black = (fed.shape[1:], (0.0,) * 3) if has_colour_axis(fed) else (fed.shape, 0.0)
+    coefficients = np.ascontiguousarray(Distortions(kinds=KINDS).views(3, shape)[2::3])
+    distorted = np.rint(255 * warp(np.stack([fed] * len(KINDS)), coefficients, black)).astype(np.uint8)
     return {
         name: as_picture(pixels) for name, pixels in [*pictures.items(), *zip(KINDS, distorted, strict=True)]
     }

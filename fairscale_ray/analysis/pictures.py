@@ -10,7 +10,7 @@ from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.common.lottery import lottery
 from fairscale_ray.imaging.files import UnreadableImage
 from fairscale_ray.imaging.load import as_picture, load_preprocessed
-from fairscale_ray.imaging.settings import Preprocessing
+from fairscale_ray.imaging.settings import Channels, Preprocessing
 
 LARGEST_SIDE = 256
 MOST_OPENED, MOST_VOLUMES_OPENED = 2000, 200
@@ -25,9 +25,9 @@ class Pictures:
     """By image."""
 
     def of(self, rows: pd.DataFrame) -> dict[int, np.ndarray]:
-        """Of the rows that can be read."""
+        """Of the rows that can be read, in grey."""
         shape = tuple(min(side, LARGEST_SIDE) for side in self.preprocessing.shape)
-        small = self.preprocessing.model_copy(update={"shape": shape})
+        small = self.preprocessing.model_copy(update={"shape": shape, "channels": Channels.GREY})
 
         def picture(image: str, path: str, mask: str | None) -> np.ndarray | None:
             try:

@@ -13,6 +13,7 @@ from fairscale_ray.auditing.estimates import Estimates, over_seeds
 from fairscale_ray.auditing.measure import Scored, measure, tpr_to_match
 from fairscale_ray.auditing.metrics import (
     ADJUSTED,
+    BALANCED,
     MACRO,
     MATCHED,
     MEAN,
@@ -54,6 +55,7 @@ def audit_scores(
         by_method.setdefault(model.method, []).append(model)
     is_matched = criteria.matched and len(by_method) > 1
     left_out = set(() if settings.adjust_for else ADJUSTED) | set(() if is_matched else MATCHED)
+    left_out.update(() if population.has_classes else [BALANCED])
     if any(population.lacks(model.scores) for model in models):
         # A model must not pass by giving no result for the patients whom it finds hard.
         judged = dict.fromkeys([*settings.verdict_metrics, *NO_RESULT])

@@ -9,7 +9,7 @@ from fairscale_ray.auditing import bootstrap
 from fairscale_ray.auditing.bootstrap import Resamples
 from fairscale_ray.auditing.estimates import Estimates, centred, joined, over_labels
 from fairscale_ray.auditing.matching import Match, overall_tpr
-from fairscale_ray.auditing.metrics import ADJUSTED, MATCHED, METRICS
+from fairscale_ray.auditing.metrics import ADJUSTED, BALANCED, MATCHED, METRICS
 from fairscale_ray.auditing.population import Grouping, Population
 from fairscale_ray.auditing.standardise import standard_weights
 from fairscale_ray.common.side_by_side import side_by_side
@@ -76,19 +76,26 @@ def measure(
     match_tpr: np.ndarray | None = None,
 ) -> Estimates:
     """Several labels are followed by their macro average. The matched metrics need `match_tpr`."""
-    raw = [name for name in metrics if name not in ADJUSTED]
+    raw = [name for name in metrics if name not in (*ADJUSTED, BALANCED)]
+    answers = _highest(model.scores) if BALANCED in metrics else None
 
     def measure_label(label: int) -> list[Estimates]:
         truth, (score, threshold) = population.truth[:, label], model.column(label)
         column = _Column.of(truth, score, threshold)
+        answer = None if answers is None else _Column.of(truth, 1.0 * (answers == label), np.ones(len(truth)))
         match = None
         if match_tpr is not None:
             match = Match.fit(truth, score - threshold, match_tpr[label], population.patient, resamples)
         parts = []
         for grouping in population.groupings:
             part = _estimate(column, grouping, population.patient, resamples, raw, np.ones(len(truth)), match)
-            if len(raw) < len(metrics):
+            if ADJUSTED.keys() & metrics:
                 part = joined([part, _standardised(column, grouping, population.patient, resamples, part)], 1)
+            if answer:
+                recall = _estimate(
+                    answer, grouping, population.patient, resamples, ["tpr"], np.ones(len(truth))
+                )
+                part = joined([part, replace(recall, metrics=[BALANCED])], 1).only(metrics)
             parts.append(part)
         return parts
 
@@ -100,6 +107,12 @@ def measure(
         )
         each = [joined([part, macro], 0) for part, macro in zip(each, macros, strict=True)]
     return joined(each, 2)
+
+
+def _highest(scores: np.ndarray) -> np.ndarray:
+    """Each row's class; −1 if a score is missing or the highest is shared, which is no answer."""
+    is_top = scores == scores.max(1, keepdims=True)
+    return np.where(is_top.sum(1) == 1, is_top.argmax(1), -1)
 
 
 def are_probabilities(scores: np.ndarray) -> bool:

@@ -43,9 +43,11 @@ METRICS = {
     "no_result_rate": Metric("no-result rate", "labelled", -1),
     "no_result_positives": Metric("no-result rate among positive cases", "positive", -1),
     "no_result_negatives": Metric("no-result rate among negative cases", "negative", -1),
+    "balanced_accuracy": Metric("balanced accuracy", "positive", 1),
     "tpr_matched": Metric("TPR at matched overall TPR", "positive", 1, "threshold"),
     "fpr_matched": Metric("FPR at matched overall TPR", "negative", -1, "threshold"),
 }
+BALANCED = "balanced_accuracy"  # for a class, how often it scores highest where it is true; so named for their average
 NO_RESULT = ("no_result_rate", "no_result_positives", "no_result_negatives")
 MATCHED = ("tpr_matched", "fpr_matched")
 ADJUSTED = {f"{name}_adjusted": name for name in ("auroc", "tpr", "fpr")}

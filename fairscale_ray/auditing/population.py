@@ -128,6 +128,11 @@ class Population:
     def groups(self) -> list[tuple[str, str]]:
         return [(grouping.attribute, name) for grouping in self.groupings for name in grouping.names]
 
+    @property
+    def has_classes(self) -> bool:
+        """Whether exactly one of the labels holds for every image."""
+        return len(self.labels) > 1 and bool((self.truth.sum(1) == 1).all())
+
     def lacks(self, scores: np.ndarray) -> bool:
         """Whether any labelled row has no score."""
         return bool((np.isnan(scores) & ~np.isnan(self.truth)).any())

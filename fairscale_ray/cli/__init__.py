@@ -21,6 +21,7 @@ for command in (
     studies.run,
     models.predict,
     models.explain,
+    models.export,
     plan,
     audit,
     repair,

@@ -11,6 +11,9 @@ ModelFolder = Annotated[str, typer.Argument(metavar="MODEL", help="models/<metho
 Images = Annotated[
     str, typer.Argument(metavar="IMAGES", help="A folder, one image, or a table with a `path` column.")
 ]
+EncoderFile = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The Python file that defines your own encoder. It is run.")
+]
 
 
 def predict(
@@ -26,9 +29,12 @@ def predict(
     ] = None,
     cluster: Annotated[bool, typer.Option("--cluster", help="Use the Ray cluster in RAY_ADDRESS.")] = False,
     encoding: Encoding = "utf-8",
+    encoder: EncoderFile = None,
 ) -> None:
     """Score raw images with a saved model. Unreadable ones keep an empty row, and the exit code is then 2."""
-    scores = fairscale_ray.predict(model, images, out, tta, decisions, precision, cluster, encoding=encoding)
+    scores = fairscale_ray.predict(
+        model, images, out, tta, decisions, precision, cluster, encoding=encoding, encoder=encoder
+    )
     print(f"Wrote {len(scores):,} rows to {out}")
     if scores.attrs["unreadable"]:
         raise typer.Exit(2)
@@ -58,6 +64,7 @@ def explain(
         bool, typer.Option("--one-row-per-patient", help="In place of --patient, if none has two images.")
     ] = False,
     encoding: Encoding = "utf-8",
+    encoder: EncoderFile = None,
 ) -> None:
     """Draw Grad-CAM and integrated-gradients maps, averaged by group and for single cases."""
     explanation = fairscale_ray.explain(
@@ -72,8 +79,21 @@ def explain(
         patient=patient,
         one_row_per_patient=one_row_per_patient,
         encoding=encoding,
+        encoder=encoder,
     )
     print(explanation.summary.dropna(axis=1, how="all").to_string(index=False, float_format="%.3f"))
     print(
         f"Report: {out.rstrip('/')}/explain.html. Pictures of single patients are apart, in patient-images/."
+    )
+
+
+def export(
+    model: ModelFolder,
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write.")],
+    encoder: EncoderFile = None,
+) -> None:
+    """Write a model as ONNX, with its preprocessing, thresholds and audit. It then needs neither torch nor this."""
+    made = fairscale_ray.export(model, out, encoder)
+    print(
+        f"Wrote {made.folder}. Its scores are within {made.difference:.1g} of the model's. Open {made.card}."
     )

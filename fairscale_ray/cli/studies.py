@@ -141,7 +141,5 @@ def _conclude(result: "RunResult") -> None:
             table.add_row(*map(str, row))
         Console(markup=False, emoji=False, highlight=False, width=200).print(table)
     print(f"Report: {result.report}")
-    for title, reason in result.failures.items():
-        typer.echo(f"Failed: {title}: {reason}", err=True)
     if result.failures:
         raise typer.Exit(1)

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import ray.cloudpickle
 import ray.data
 import torch
 
 from fairscale_ray.cluster.connecting import connect
 from fairscale_ray.cluster.resources import lay_out
+from fairscale_ray.common.plugins import plugin_modules
 from fairscale_ray.common.storage import Location
 from fairscale_ray.inference.predicting import ScoredBatch, score_files
 from fairscale_ray.models.devices import best_device
@@ -32,6 +34,8 @@ class _Scorer:
 
 def score_on_cluster(model: Model, table: pd.DataFrame) -> Iterator[ScoredBatch]:
     """As `score_files`. The model travels through the object store, so only the images must be shared."""
+    for module in plugin_modules():  # no worker could import it
+        ray.cloudpickle.register_pickle_by_value(module)
     tasks = -(-len(table) // ROWS_PER_TASK)
     files = (file for file in table["file"] if file and Location.of(file).exists())
     with connect(None, list(islice(files, 1))) as cluster:

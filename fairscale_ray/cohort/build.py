@@ -15,6 +15,7 @@ from fairscale_ray.cohort.phantom import write_phantom
 from fairscale_ray.cohort.readers import READERS
 from fairscale_ray.cohort.readers.records import Records
 from fairscale_ray.cohort.recoding import BUILT_IN
+from fairscale_ray.cohort.repeats import REPEATED, agreed
 from fairscale_ray.cohort.rules import RECORD
 from fairscale_ray.cohort.settings import DataSettings
 from fairscale_ray.cohort.split_file import assignment_in, read_split_table
@@ -23,8 +24,10 @@ from fairscale_ray.cohort.thinning import thin
 from fairscale_ray.common.errors import InputError, some, suggest
 from fairscale_ray.common.groups import assign_groups, attribute_name, recode
 from fairscale_ray.common.joins import among
+from fairscale_ray.common.lottery import lottery
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import as_ids, find_column, id_key
+from fairscale_ray.imaging.colour import IMAGES_SAMPLED, are_colour
 from fairscale_ray.imaging.files import VOLUME_SUFFIXES
 
 Derivations = Mapping[str, Callable[[pd.DataFrame], pd.Series]]
@@ -37,6 +40,8 @@ class Listing:
     cohort: Cohort
     stated: pd.DataFrame | None
     """The splits that the data or `data.split.file` give, by patient."""
+    settings: DataSettings
+    """With what only the data can say: its classes, and whether it is in colour."""
 
 
 def list_cohort(settings: DataSettings, cache: Location, extra: Derivations | None = None) -> Listing:
@@ -45,14 +50,44 @@ def list_cohort(settings: DataSettings, cache: Location, extra: Derivations | No
     `extra` names further columns, each made from the dataset's own table.
     """
     folder, records = _read(settings, cache)
+    settings = _with_classes(settings, records)
     cohort = _ruled(folder, records, settings, cache, extra or {})
     stated = _stated_splits(cohort, records, folder, settings)
-    return Listing(replace(cohort, rows=cohort.rows.drop(columns=RECORD)), stated)
+    return Listing(
+        replace(cohort, rows=cohort.rows.drop(columns=RECORD)), stated, _with_colour(settings, cohort)
+    )
+
+
+def _with_classes(settings: DataSettings, records: Records) -> DataSettings:
+    if not settings.awaits_classes:
+        return settings
+    labels = tuple(records.findings.columns) if records.class_column else settings.labels
+    for cell in settings.thin:
+        if cell.label not in labels:
+            raise InputError(f"data: thin needs {cell.label!r} in labels. {suggest(cell.label, labels)}")
+    if not records.class_column:
+        return settings
+    return DataSettings.parse(
+        settings.model_dump() | {"labels": labels, "class_column": records.class_column}
+    )
+
+
+def _with_colour(settings: DataSettings, cohort: Cohort) -> DataSettings:
+    if settings.colour is not None or settings.format != "table" or settings.volumetric or settings.features:
+        return settings
+    rows = cohort.rows[cohort.has_file]
+    drawn = np.argsort(lottery(rows["image"], 0, "colour"))[:IMAGES_SAMPLED]
+    return settings.model_copy(update={"colour": are_colour(list(rows["path"].iloc[drawn]))})
 
 
 def external_cohort(settings: DataSettings, cache: Location, extra: Derivations | None = None) -> Cohort:
     """As `list_cohort`, but all of it is tested."""
-    cohort = _ruled(*_read(settings, cache), settings, cache, extra or {})
+    folder, records = _read(settings, cache)
+    if records.class_column != settings.class_column:
+        raise InputError(
+            f"Its {records.class_column} names classes, and the study's is 0 or 1. Use `recode`."
+        )
+    cohort = _ruled(folder, records, settings, cache, extra or {})
     rows = cohort.rows.drop(columns=RECORD).assign(split="test")
     return replace(cohort, rows=rows, assigned=rows[["split"]], splits=rows[["split"]])
 
@@ -74,17 +109,21 @@ def _ruled(
         given = GivenFeatures(vectors.names, str(folder.root), tuple(records.table.columns))
         rows = _rows(records, locate_vectors(records, vectors, settings), settings, extra)
     else:
-        images = folder.images(settings.images, settings.masks.folder)
-        rows = _rows(records, folder.locate(records.file, records.name_parts, images), settings, extra)
+        among_files = folder.unmasked if settings.format == "table" else folder.images
+        found = folder.locate(
+            records.file, records.name_parts, among_files(settings.images, settings.masks.folder)
+        )
+        rows = _rows(records, found, settings, extra)
         masks = find_masks(records, rows["image"], folder, settings.masks, cache)
     if masks is not None:
         rows["mask"] = masks["mask"].astype(object)
         rows["stamp"] += " " + masks["stamp"].astype("str")
     attributes = tuple(attribute_name(spec) for spec in settings.attributes)
-    rows = rows.sort_values("image", ignore_index=True)
+    rows = rows.sort_values("image", ignore_index=True, kind="stable")
     cohort = Cohort(rows, settings.labels, attributes, count(rows, attributes, LISTED), features=given)
     for reason, excluded in rules.exclusions(records, settings, masks).items():
         cohort = cohort.without(excluded.to_numpy()[cohort.rows[RECORD]], reason)
+    cohort = cohort.without(cohort.rows["image"].duplicated(), REPEATED)
     cohort = rules.capped(cohort, records, settings)
     return rules.one_per_patient(cohort, records) if settings.one_image_per_patient else cohort
 
@@ -131,11 +170,6 @@ def _column(table: pd.DataFrame, name: str, setting: str) -> pd.Series:
 
 def _rows(records: Records, rows: pd.DataFrame, settings: DataSettings, extra: Derivations) -> pd.DataFrame:
     """`rows` has each record's `image`, `path` and `stamp`."""
-    if (twice := rows["image"].duplicated()).any():
-        raise InputError(
-            f"{twice.sum():,} image(s) are listed twice: {some(rows['image'][twice].unique())}. "
-            "Keep one row for each."
-        )
     present = rows["image"][rows["stamp"].notna() & rows["path"].notna()]
     if not settings.volumetric and len(present) and present.str.lower().str.endswith(VOLUME_SUFFIXES).all():
         raise InputError("The table lists NIfTI volumes. Set data.volumes to true.")
@@ -148,7 +182,9 @@ def _rows(records: Records, rows: pd.DataFrame, settings: DataSettings, extra: D
         rows[AGE_YEARS] = years
     for name, derive in extra.items():
         rows[name] = derive(records.table)
-    return rows.assign(**{RECORD: np.arange(len(rows))})
+    facts = ["patient", "split", "mask", *map(attribute_name, settings.attributes), *extra]
+    rows = agreed(rows.assign(split=records.split, mask=records.mask), list(dict.fromkeys(facts)), settings)
+    return rows.assign(split=None, mask=None, **{RECORD: np.arange(len(rows))})
 
 
 def _stated_splits(

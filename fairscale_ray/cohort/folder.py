@@ -17,6 +17,7 @@ from fairscale_ray.imaging.files import IMAGE_SUFFIXES
 
 _SUFFIX = "(?i)(?:" + "|".join(re.escape(suffix) for suffix in IMAGE_SUFFIXES) + ")$"
 _HIDDEN = r"(?:^|/)(?:\.|~\$|__MACOSX/)"
+_MASK_FOLDER = r"(?i)(?:masks?|segmentations?|ground_?truth)/[^/]*$"
 _NOT_PLAIN = r"^/|^~/|://|(?:^|/)\.\.?/|//"
 
 
@@ -75,6 +76,16 @@ class Folder:
             files = files[files["file"].str.startswith(self._prefix(below))]
         return files[~files["file"].str.startswith(self._prefix(outside))] if outside else files
 
+    def find_images(
+        self, expected: pd.Series, parts: int, below: str | None, masks: str | None
+    ) -> pd.DataFrame:
+        return self.locate(expected, parts, self.unmasked(below, masks))
+
+    def unmasked(self, below: str | None = None, masks: str | None = None) -> pd.DataFrame:
+        """Without folders of masks, whose files often have their images' very names."""
+        files = self.images(below, masks)
+        return files if below else files[~files["file"].str.contains(_MASK_FOLDER)]
+
     def _prefix(self, folder: str) -> str:
         return f"{self.root.resolve(folder)}/".removeprefix(f"{self.root}/") or "/"
 
@@ -118,7 +129,9 @@ class Folder:
         odd = image.str.contains(_NOT_PLAIN)
         image[odd] = [str(self.root.resolve(path)).removeprefix(f"{self.root}/") for path in image[odd]]
         outside = image.str.contains(_NOT_PLAIN)
-        stamp = image.map((candidates if parts else self.files).set_index("file")["stamp"]).astype("str")
+        # A file that is named in full counts, even with no extension to show that it is an image.
+        named = pd.concat([candidates, self.files[~self.files["is_image"]]]) if parts else self.files
+        stamp = image.map(named.set_index("file")["stamp"]).astype("str")
         stamp[outside] = [_stamp(Location.of(path).info()) for path in image[outside]]
         if (lost := stamp.isna() & ~outside).any():
             unclaimed = candidates[~among(candidates["file"], image[~lost])]

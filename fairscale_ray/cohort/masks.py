@@ -50,19 +50,20 @@ def _in_folder(images: pd.Series, folder: Folder, settings: MaskSettings) -> pd.
         raise InputError(f"There is no folder at {location}. Check data.masks.folder.")
     masks = folder if location == folder.root else Folder(location)
     # The fewest parts that tell the images apart: in CheXpert, every patient has a view1_frontal.
-    parts = next((count for count in range(1, 6) if last_parts(images, count).is_unique), 0)
+    parts = next((count for count in range(1, 6) if last_parts(images.drop_duplicates(), count).is_unique), 0)
     keys = last_parts(images, parts)
     names, parents = last_parts(images, 1), keys.str.replace("[^/]*$", "", regex=True)
     layers = []
     for pattern in settings.names:
         before, after = pattern.split("{name}")
-        layers.append(
-            _named(masks.locate(parents + before + names + after, parts, masks.images()), settings.folder)
+        found = masks.locate(
+            parents + before + names + after, parts and parts + pattern.count("/"), masks.images()
         )
-    found = pd.concat([layer["stamp"].notna() for layer in layers], axis=1).all(axis=1)
+        layers.append(_named(found, settings.folder))
+    is_whole = pd.concat([layer["stamp"].notna() for layer in layers], axis=1).all(axis=1)
     joined = layers[0]
     for layer in layers[1:]:
         joined = joined + MASK_SEPARATOR + layer
     if (joined["path"] == f"{folder.root}/" + images).any():
         raise InputError("data.masks names the images themselves. Check its folder and names.")
-    return joined.rename(columns={"path": "mask"}).where(found, axis=0)
+    return joined.rename(columns={"path": "mask"}).where(is_whole, axis=0)

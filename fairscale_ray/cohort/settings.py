@@ -11,7 +11,8 @@ from fairscale_ray.cohort.phantom import PhantomSettings
 from fairscale_ray.common.groups import attribute_name
 from fairscale_ray.common.settings import Settings
 from fairscale_ray.common.tables import MOST_LABELS, UTF8, Uncertain
-from fairscale_ray.imaging.settings import Preprocessing
+from fairscale_ray.common.task import Task
+from fairscale_ray.imaging.settings import Channels, Preprocessing
 
 Format = Literal["table", "nih", "mimic", "chexpert", "chexpert-plus", "adni", "phantom"]
 Split = Literal["train", "validation", "test"]
@@ -21,6 +22,7 @@ Names = Annotated[
 Side = Annotated[int, Field(ge=8, le=4096)]
 Hispanic = Literal["any-race", "other-races", "ignore"]
 OWN_COLUMNS = ("image", "path", "stamp", "patient", "split", "mask", "slot", "key")
+OF_OWN_TABLE = ("class_column", "list_column", "join", "one_row_per_patient")
 ID_COLUMNS = (
     "path",
     "image",
@@ -90,7 +92,9 @@ class MaskSettings(Settings):
     folder: str | None = None
     """A folder of mask images or volumes, relative to `root`."""
     names: Names = Field(("{name}",), min_length=1)
-    """Mask names in `folder`, without extension: `{name}_mask`, or `[c1{name}, c2{name}]` for SPM's maps."""
+    """Mask names in `folder`, without extension: `{name}_mask`,
+    or several to join, such as `[left/{name}, right/{name}]`
+    or SPM's `[c1{name}, c2{name}]`."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -112,21 +116,34 @@ class DataSettings(Settings):
     """Precomputed features, relative to `root`, in place of images and a backbone: a `.npy` array in the order of
     the dataset's table, or a table with each image's id."""
     labels: Names = ()
-    """What to predict. Default: all 15 for NIH, Wang et al.'s ten for MIMIC and CheXpert, `AD` for ADNI."""
+    """What to predict: columns of 0 and 1, or one column that names each image's class. Default: all 15 for
+    NIH, Wang et al.'s ten for MIMIC and CheXpert, `AD` for ADNI."""
+    class_column: str | None = None
+    """A column of exclusive classes, even if they are numbers. `labels` may then list them, to fix their order."""
+    list_column: str | None = None
+    """A column that lists each image's findings, as `A|B` or `['A', 'B']`. `labels` names those to predict."""
     attributes: Names = ()
     """What to group by: `sex`, `age`, `age:40,60,80`, `sex*race`. Default: those that the dataset has."""
     image_size: Side | tuple[Side, ...] | None = None
     """The side of a network's input, or one length per axis. Default: 224, or 96 for volumes."""
     volumes: bool = False
     """The table lists NIfTI volumes. Implied by `adni` and by three lengths in `image_size`."""
-    equalize: bool = True
-    """Equalise each X-ray's histogram. Volumes are never equalised."""
+    colour: bool | None = None
+    """Keep red, green and blue. Default: if a sample of your own table's images has any colour."""
+    equalize: bool | None = None
+    """Equalise each picture's histogram. Default: if they are grey. Volumes are never equalised."""
     skip_unreadable: bool = False
     """Count and leave out missing or damaged images instead of stopping."""
     images: str | None = None
     """The folder below `root` to take images from, when it holds several copies."""
     tables: dict[str, str] = Field(default_factory=dict)
     """Tables with another name or place, relative to `root`: `{patients: ../iv/patients.csv}`."""
+    join: Names = ()
+    """Further tables, relative to `root`, with more columns for each image or patient of your own table."""
+    one_row_per_patient: bool = False
+    """Your own table has no patient ids, because no patient has two images."""
+    repeats: Literal["agree", "majority", "any"] = "agree"
+    """Rows that repeat an image are merged. Their labels must agree, or are positive by a majority, or if any is."""
     encoding: str = UTF8
     """The text encoding of the tables, such as `cp1252`. `--encoding` sets it too."""
     columns: dict[str, str] = Field(default_factory=dict)
@@ -174,7 +191,7 @@ class DataSettings(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if not self.labels or not self.attributes:
+        if not (self.labels or self.class_column) or not self.attributes:
             raise ValueError("list at least one column in labels and one in attributes")
         if len(self.labels) > MOST_LABELS:
             raise ValueError(
@@ -192,12 +209,28 @@ class DataSettings(Settings):
             raise ValueError("X-ray datasets and CheXmask are 2D. Remove volumes or the third image_size")
         if self.features and (self.masks.chexmask or self.masks.folder):
             raise ValueError("masks need images. Remove masks or features")
-        if len(self.masks.names) > 1 and not self.volumetric:
-            raise ValueError("an X-ray has one mask, so masks.names takes one name")
+        if self.colour and (self.volumetric or self.features):
+            raise ValueError("only pictures have colour. Remove that setting")
+        if self.class_column and (self.list_column or self.repeats != "agree"):
+            raise ValueError("an image has one class, so list_column and repeats do not go with class_column")
+        for name in OF_OWN_TABLE:
+            if getattr(self, name) and self.format != "table":
+                raise ValueError(f"{name} is for format: table")
         for cell in self.thin:
-            if cell.attribute not in attributes or cell.label not in self.labels:
+            if cell.attribute not in attributes or not (cell.label in self.labels or self.awaits_classes):
                 raise ValueError(f"thin needs {cell.attribute!r} in attributes and {cell.label!r} in labels")
         return self
+
+    @property
+    def awaits_classes(self) -> bool:
+        """Whether only the table can say what the labels are."""
+        if self.class_column:
+            return not self.labels
+        return self.format == "table" and len(self.labels) == 1 and not self.list_column
+
+    @property
+    def task(self) -> Task:
+        return Task.EXCLUSIVE if self.class_column else Task.MULTI_LABEL
 
     @property
     def _added_columns(self) -> set[str]:
@@ -216,7 +249,9 @@ class DataSettings(Settings):
     @property
     def preprocessing(self) -> Preprocessing:
         """Before any method changes it."""
-        return Preprocessing(shape=self.shape, equalize=self.equalize and not self.volumetric)
+        equalize = not self.volumetric and (not self.colour if self.equalize is None else self.equalize)
+        channels = Channels.COLOUR if self.colour else Channels.GREY
+        return Preprocessing(shape=self.shape, channels=channels, equalize=equalize)
 
     @property
     def shape(self) -> tuple[int, ...]:

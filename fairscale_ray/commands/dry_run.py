@@ -85,7 +85,7 @@ def _model_bytes(models: Sequence[PlannedModel]) -> int:
     total, encoders = 0, {}
     for model in (each for each in models if not each.arm.point):
         trial = model.trial
-        network = outline(trial.model, trial.preprocessing.shape, len(trial.train.rows.label_names))
+        network = outline(trial.model, trial.preprocessing, len(trial.train.rows.label_names))
         whole, backbone = (
             sum(each.nbytes for each in part.state_dict().values()) for part in (network, network.backbone)
         )

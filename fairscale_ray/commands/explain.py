@@ -15,7 +15,7 @@ from fairscale_ray.inference.explaining import explain_groups, sample_patients, 
 from fairscale_ray.inference.explanation import Explanation
 from fairscale_ray.inference.files import ImageSource, list_images
 from fairscale_ray.models.devices import best_device
-from fairscale_ray.models.model import Model
+from fairscale_ray.models.model import EncoderSource, Model
 from fairscale_ray.report.page import write_report
 from fairscale_ray.report.section import Section
 from fairscale_ray.report.study_saliency import saliency_section, write_cases
@@ -41,6 +41,7 @@ def explain(
     patient: str | None = None,
     one_row_per_patient: bool = False,
     encoding: str = UTF8,
+    encoder: EncoderSource = None,
 ) -> Explanation:
     """Write `explain.html` and `saliency.csv`, which are safe to share, and single cases under `patient-images/`.
 
@@ -56,7 +57,9 @@ def explain(
             "your model" if isinstance(source, Model) else "/".join(Location.of(source).path.split("/")[-2:])
         )
         name = f"{name} ({len(models) + 1})" if name in models else name
-        models[name] = source if isinstance(source, Model) else Model.load(Location.of(source), best_device())
+        models[name] = (
+            source if isinstance(source, Model) else Model.load(Location.of(source), best_device(), encoder)
+        )
         if models[name].card.feature_names:
             raise InputError(f"{name} scores features and never sees an image, so it has no saliency map.")
     if group and len(table.columns) == 3:

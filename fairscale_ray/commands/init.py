@@ -2,19 +2,21 @@
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import joblib
 import pandas as pd
 import yaml
 
+from fairscale_ray.cohort.drafting import CLASS, draft_table, image_files
 from fairscale_ray.cohort.folder import Folder
 from fairscale_ray.cohort.formats import DEFAULTS
-from fairscale_ray.cohort.recognise import Recognised, guess_columns, has_own_split, recognise
-from fairscale_ray.common.errors import InputError
+from fairscale_ray.cohort.guessing import Candidate, Guess, candidates, guess
+from fairscale_ray.cohort.recognise import Recognised, recognise
+from fairscale_ray.common.errors import InputError, some
 from fairscale_ray.common.storage import Location
-from fairscale_ray.common.tables import UTF8
+from fairscale_ray.common.tables import UTF8, write_csv
 from fairscale_ray.study.loading import recipe_path
 
 _EXPLAINED = {
@@ -23,6 +25,14 @@ _EXPLAINED = {
     "encoding": "The text encoding of its tables.",
     "columns": "The study's name for a column, then the table's. These are guesses: check them.",
     "labels": "What to predict. The first is the label of the report's primary claim.",
+    "tables": "The table with a row for each image.",
+    "join": "Further tables about the same images.",
+    "images": "Of several copies, the folder to use.",
+    "class_column": "What to predict: each image's class. To choose the primary claim's, set audit.primary.label.",
+    "list_column": "The column that lists each image's findings.",
+    "recode": "Other names for a column's values. Give several one name to merge them.",
+    "repeats": "How an image's rows decide its labels: agree, majority or any.",
+    "colour": "The images are in colour, and stay so.",
     "attributes": "What to group by: a column, bands (age:40,60,80) or a crossing (sex*age).",
     "volumes": "The table lists NIfTI volumes.",
     "image_size": "The side of the network's input. Smaller is faster.",
@@ -91,8 +101,10 @@ def init(
     if target.exists():
         raise InputError(f"{target} already exists. Remove it, or name another file with --out.")
     template = recipe_path(recipe).read_text("utf-8") if recipe else None
-    found = recognise(folder)
-    if found.format == "table" and found.missing and not found.images:
+    found, guessed = recognise(folder), Guess()
+    if found.format == "table" and not template:
+        found, guessed = _own_table(folder, found, target)
+    elif found.format == "table" and found.missing and not found.images:
         raise InputError(f"{folder.root} holds no images and no known table. Check the path.")
     missing = [(table.name, table.needed_for or "every study", table.source) for table in found.missing]
     notes = [
@@ -100,21 +112,47 @@ def init(
     ]
     if not found.images:
         notes.append("No image was found: JPEG, PNG, DICOM (.dcm) or NIfTI.")
-    text, remarks = _from_recipe(template, folder, found) if template else _fresh(folder, found)
+    text, remarks = _from_recipe(template, folder, found) if template else _fresh(folder, found, guessed)
     target.write_text(text)
     table = pd.DataFrame(missing, columns=["file", "needed_for", "source"])
     return Initialised(str(target), found.format, found.images, table, (*notes, *remarks))
 
 
-def _fresh(folder: Folder, found: Recognised) -> tuple[str, list[str]]:
+def _own_table(folder: Folder, found: Recognised, study: Location) -> tuple[Recognised, Guess]:
+    """If no table names the images, one is drafted beside the study file."""
+    if tables := candidates(folder):
+        return replace(found, missing=()), guess(folder, tables[0], tables[1:])
+    if (files := image_files(folder)).empty:
+        raise InputError(f"{folder.root} holds no images and no known table. Check the path.")
+    file = study.parent / f"{study.name.rpartition('.')[0] or study.name}-images.csv"
+    if file.exists():
+        raise InputError(f"{file} already exists. Remove it, or name another study file with --out.")
+    table = draft_table(folder, files)
+    guessed = guess(folder, Candidate(str(file), table.dropna(axis=1, how="all"), "path", set()), [])
+    guessed.data = {key: value for key, value in guessed.data.items() if value != []}
+    guessed.data |= {"class_column": CLASS, "attributes": guessed.data.get("attributes", ["sex", "age"])}
+    blank = [name for name in ("patient", *guessed.data["attributes"], CLASS) if table[name].isna().all()]
+    guessed.notes[0] = f"No table names the images, so {file.name} lists them."
+    guessed.notes[0] += (
+        f" Fill in its {some(blank)}." if blank else " Each image's class is its folder's name."
+    )
+    write_csv(table, file)
+    return replace(found, missing=(), images=len(files)), guessed
+
+
+def _fresh(folder: Folder, found: Recognised, guessed: Guess) -> tuple[str, list[str]]:
     data: dict[str, Any] = {"format": found.format, "root": str(folder.root)}
     if folder.encoding != UTF8:
         data["encoding"] = folder.encoding
-    notes = []
+    notes = [*guessed.notes]
     if found.format == "table":
-        data |= {"labels": [], "attributes": []} if found.missing else guess_columns(folder)
+        data |= guessed.data
+        predicted = data.get("class_column") or some(data["labels"], 14)
+        notes[1:1] = [f"To predict: {predicted}."] * bool(predicted)
         notes += [
-            f"Fill in data.{key}: no column stood out." for key in ("labels", "attributes") if not data[key]
+            f"Fill in data.{key}: no column stood out."
+            for key in ("labels", "attributes")
+            if data.get(key) == []
         ]
     else:
         data |= {key: list(names) for key, names in DEFAULTS[found.format].items()}
@@ -133,7 +171,7 @@ def _fresh(folder: Folder, found: Recognised) -> tuple[str, list[str]]:
         f"name: {_inline(folder.root.name or 'study')}\n\ndata:",
         *(f"  # {_EXPLAINED[key]}\n  {key}: {_inline(value)}" for key, value in data.items()),
     ]
-    if encoder and found.images < SMALL_COHORT and not has_own_split(folder, found):
+    if encoder and found.images < SMALL_COHORT and not guessed.has_split:
         lines += ["  # Each patient is tested once. Without folds the split is 70/10/20."]
         lines += ["  split: {folds: 5}"]
     else:
@@ -142,7 +180,7 @@ def _fresh(folder: Folder, found: Recognised) -> tuple[str, list[str]]:
     if volumetric:
         lines += ["  # Brain masks or SPM's tissue maps; without them the whole head is used."]
         lines += ['  # masks: {folder: ., names: ["c1{name}", "c2{name}", "c3{name}"]}']
-    else:
+    elif not data.get("colour"):
         source = {"chexmask": list(found.chexmask)} if found.chexmask else {"folder": "masks"}
         lines += ["  # Lung masks, for the mask and crop methods. Images without a good one are excluded."]
         lines += [f"  # masks: {_inline(source)}"]

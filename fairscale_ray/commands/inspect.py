@@ -51,7 +51,8 @@ def inspect(
     study, folder = load_study(study, data, overrides), Output.folder(out, "study")
     folder.reserve("inspect.html", SPLITS, *INSPECTION_TABLES)
     folder.claim("work")
-    splits = hold_splits(list_own_cohort(study, folder / "work"), study.data, folder)
+    study, listing = list_own_cohort(study, folder / "work")
+    splits = hold_splits(listing, study.data, folder)
     if not splits.refusal:
         splits.save(folder)
     cohort = splits.cohort

@@ -13,7 +13,7 @@ from fairscale_ray.inference.given import predict_features
 from fairscale_ray.inference.predicting import predict_table, score_files
 from fairscale_ray.models.card import ModelCard
 from fairscale_ray.models.devices import best_device
-from fairscale_ray.models.model import Model
+from fairscale_ray.models.model import EncoderSource, Model
 from fairscale_ray.results.ownership import Output
 from fairscale_warp import KINDS, Distortions
 
@@ -28,18 +28,20 @@ def predict(
     cluster: bool = False,
     quiet: bool = False,
     encoding: str = UTF8,
+    encoder: EncoderSource = None,
 ) -> pd.DataFrame:
     """`path` and a score per label, one row per image, in order.
 
     `images` is a folder, one file, or a table with `path`; for a model of `data.features`, a file of features.
     An unreadable image keeps its row, with empty scores; the result's `attrs["unreadable"]` gives each such path
     and the cause. `decisions` adds a 0/1 column per label, by the model's thresholds. `cluster` uses the Ray
-    cluster in RAY_ADDRESS.
+    cluster in RAY_ADDRESS. A model with your own encoder needs `encoder`: the file that defines it, or the module.
+    DICOM files that come with no table gain `patient`, `sex`, `age` and `view` from their headers.
     """
     if out and not isinstance(images, pd.DataFrame) and Location.of(out) == Location.of(images):
         raise InputError("--out would overwrite the table of images. Choose another name.")
     file = Output.file(out, "predict") if out else None
-    model = model if isinstance(model, Model) else Model.load(Location.of(model), best_device())
+    model = model if isinstance(model, Model) else Model.load(Location.of(model), best_device(), encoder)
     terminal = Terminal(quiet)
     if model.card.feature_names:
         if tta or cluster:

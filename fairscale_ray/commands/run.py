@@ -9,12 +9,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, overload
 
-from fairscale_ray.auditing.engine import complete_settings
 from fairscale_ray.commands.load import RunResult
 from fairscale_ray.common.errors import DISK_FULL, InputError, RunError, is_full_disk
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.terminal import Terminal, chatter_to
-from fairscale_ray.planning.cohorts import accept_cohorts, list_own_cohort
+from fairscale_ray.planning.cohorts import accept_cohorts, list_own_cohort, refuse_audit_settings
 from fairscale_ray.results.folder import check_output, output_names
 from fairscale_ray.results.lock import lock
 from fairscale_ray.results.meanings import as_published
@@ -71,18 +70,19 @@ def run(
     folder = Output.folder(out, "study")
     names = output_names(study, server)
     folder.reserve(*names)
-    complete_settings(
-        study.audit, study.data.labels, study.data.attributes, [arm.title for arm in study.methods]
-    )
+    if not study.data.awaits_classes:
+        refuse_audit_settings(study)
     with ExitStack() as stack:
         if not dry_run:
             folder.claim(*(name for name in names if name in WORKING))
             stack.enter_context(lock(folder))
         stack.enter_context(_logged(None if dry_run else folder))
-        study, remarks = as_published(study, folder)
-        for remark in (*remarks, "Reading the cohort"):
+        terminal.say("Reading the cohort")
+        completed, listing = list_own_cohort(study, folder / "work")
+        study, remarks = as_published(completed, folder, guessed_colour=study.data.colour is None)
+        for remark in remarks:
             terminal.say(remark)
-        splits = hold_splits(list_own_cohort(study, folder / "work"), study.data, folder)
+        splits = hold_splits(listing, study.data, folder)
         cohorts = accept_cohorts(study, splits.cohort, folder / "work")
         if splits.refusal and not (overwrite or dry_run):
             raise InputError(splits.refusal)

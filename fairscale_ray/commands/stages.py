@@ -114,6 +114,8 @@ def carry_out(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplit
     sweep_encoders(out / "models")
     terminal.say("Logging to MLflow")
     log_findings(findings, tracker, {model.path: model.trial.seconds() for model in models})
+    for title, reason in trained.failures.items():
+        terminal.warn(f"Failed: {title}: {reason}")
     return RunResult.of(findings, out)
 
 
@@ -204,7 +206,12 @@ def _explain(request: Request, plan: Plan, results: Sequence[Result]) -> Explana
         return None
     from fairscale_ray.commands.explain import write_explanation  # Captum takes a second to import
 
-    models = {name: Model.load(model_folder(first[name], request.out), best_device()) for name in names}
+    models = {
+        name: Model.load(
+            model_folder(first[name], request.out), best_device(), first[name].trial.model.module
+        )
+        for name in names
+    }
     for model in models.values():  # the cohort's rows are recoded already
         model.card = model.card.model_copy(update={"recoding": Recoding()})
     rows = keep_stated(plan.table("test", plan.folds[0]))

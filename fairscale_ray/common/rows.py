@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from fairscale_ray.common.task import Task, against_the_rest
+
 EVERYONE = ""  # the one group that there is when no attribute divides the rows
 
 
@@ -30,6 +32,11 @@ class Rows:
     group_names: dict[str, tuple[str, ...]]
     patients: np.ndarray | None = None  # a code per row; without them, each row is a patient
     mass: np.ndarray | None = None  # shaped like labels: how much each counts after the corrections so far
+    task: Task = Task.MULTI_LABEL
+
+    def log_odds(self, logits: np.ndarray) -> np.ndarray:
+        """Of each label, from a network's outputs."""
+        return against_the_rest(logits) if self.task is Task.EXCLUSIVE else logits
 
     def __len__(self) -> int:
         return len(self.slots)
@@ -110,4 +117,4 @@ class Rows:
     def reading(self, attribute: str) -> Self:
         """The same images, labelled with their groups instead of their findings."""
         labels = np.where(self.groups[attribute][:, None] < 0, np.float32("nan"), self.membership(attribute))
-        return replace(self, labels=labels, label_names=self.group_names[attribute])
+        return replace(self, labels=labels, label_names=self.group_names[attribute], task=Task.EXCLUSIVE)

@@ -19,6 +19,10 @@ class Terminal:
     def __init__(self, quiet: bool = False) -> None:
         self.console = Console(file=sys.stderr, quiet=quiet, markup=False, highlight=False, soft_wrap=True)
 
+    def warn(self, text: str) -> None:
+        """Even when quiet."""
+        print(text, file=self.console.file, flush=True)
+
     def say(self, text: str) -> None:
         self.console.print(text)
 

@@ -10,8 +10,8 @@ import pandas as pd
 
 from fairscale_ray.common.errors import InputError, some, suggest
 from fairscale_ray.common.groups import name_words
+from fairscale_ray.common.listed import Listed, item_key
 from fairscale_ray.common.tables import MOST_LABELS, as_labels, as_numbers, as_text, find_column
-from fairscale_ray.exports.cells import Listed, item_key
 from fairscale_ray.exports.protocol import Protocol
 from fairscale_ray.exports.sheets import Sheet, columns_of
 

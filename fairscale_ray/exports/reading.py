@@ -12,6 +12,7 @@ from fairscale_ray.auditing.metrics import MISSING
 from fairscale_ray.common.dates import as_dates, completed_years
 from fairscale_ray.common.errors import InputError, suggest
 from fairscale_ray.common.groups import assign_groups, attribute_name, cross, group_named, source_columns
+from fairscale_ray.common.listed import Listed
 from fairscale_ray.common.tables import (
     Source,
     as_ids,
@@ -22,7 +23,7 @@ from fairscale_ray.common.tables import (
     loose,
     settle_uncertain,
 )
-from fairscale_ray.exports.cells import Listed, ReadScores, as_scores
+from fairscale_ray.exports.cells import ReadScores, as_scores
 from fairscale_ray.exports.joining import (
     Ids,
     Keys,

@@ -7,6 +7,7 @@ import pandas as pd
 
 from fairscale_ray.common.errors import InputError, suggest
 from fairscale_ray.common.groups import source_columns
+from fairscale_ray.common.listed import item_key, recoded
 from fairscale_ray.common.tables import (
     MOST_LABELS,
     Source,
@@ -16,7 +17,7 @@ from fairscale_ray.common.tables import (
     read_table,
     refuse_cells,
 )
-from fairscale_ray.exports.cells import as_scores, item_key, recoded
+from fairscale_ray.exports.cells import as_scores
 from fairscale_ray.exports.joining import exam_columns
 from fairscale_ray.exports.pooling import split_column
 from fairscale_ray.exports.protocol import Protocol

@@ -12,6 +12,7 @@ from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.common.errors import InputError
 from fairscale_ray.common.rows import Rows
 from fairscale_ray.common.storage import Location, fingerprint
+from fairscale_ray.common.task import Task
 from fairscale_ray.feed.settings import FeedSettings
 from fairscale_ray.feed.shards import ShardJob, Shards, read_receipt, rows_per_shard
 from fairscale_ray.imaging.settings import Preprocessing
@@ -46,7 +47,7 @@ class ShardedCohort:
 
     @property
     def bytes(self) -> int:
-        return sum(len(self.listed.rows) * prod(each.shape) for each in self.shards if self.jobs)
+        return sum(len(self.listed.rows) * prod(each.array_shape) for each in self.shards if self.jobs)
 
     def pixel_hashes(self, preprocessing: Preprocessing) -> np.ndarray:
         """For each row of `cohort`; all 0 until the shards are built."""
@@ -67,7 +68,7 @@ def lay_out_shards(
     cohort: Cohort, preprocessings: Sequence[Preprocessing], settings: FeedSettings, folder: Location
 ) -> ShardedCohort:
     """Each split has its own shards, so that a pass reads no others and a new test patient changes no others."""
-    rows, shape = cohort.rows, preprocessings[0].shape
+    rows, shape = cohort.rows, preprocessings[0].array_shape
     if cohort.features:
         return _without_shards(cohort, preprocessings[0])
     if any(each.needs_mask for each in preprocessings) and rows["mask"].isna().any():
@@ -85,7 +86,9 @@ def lay_out_shards(
             jobs.append(ShardJob(folder, name, paths[members].tolist(), masks[members].tolist()))
     window = max(1, int(settings.window_mb * 2**20 / (size * prod(shape))))
     shards = {
-        each: Shards(tuple(str(job.file(each)) for job in jobs), shape, size, window)
+        each: Shards(
+            tuple(str(job.file(each)) for job in jobs), each.shape, size, window, channels=each.channels
+        )
         for each in preprocessings
     }
     return ShardedCohort(replace(cohort, rows=rows.assign(slot=slots, key=keys)), jobs, shards)
@@ -107,7 +110,9 @@ def with_receipts(sharded: ShardedCohort) -> ShardedCohort:
     return replace(sharded, decoded=decoded)
 
 
-def as_rows(cohort: Cohort, group_names: Mapping[str, tuple[str, ...]]) -> Rows:
+def as_rows(
+    cohort: Cohort, group_names: Mapping[str, tuple[str, ...]], task: Task = Task.MULTI_LABEL
+) -> Rows:
     """Of a cohort that is laid out. A group that `group_names` lacks counts as missing."""
     table = cohort.rows
     groups = {
@@ -124,6 +129,7 @@ def as_rows(cohort: Cohort, group_names: Mapping[str, tuple[str, ...]]) -> Rows:
         groups=groups,
         group_names=dict(group_names),
         patients=pd.factorize(table["patient"])[0],
+        task=task,
     )
 
 

@@ -42,7 +42,7 @@ def gather(shards: Shards, slots: np.ndarray, batch_size: int) -> Iterator[np.nd
     last_use = {shard: position for position, shard in enumerate(shard_of)}
     incoming, held = shards.read(list(last_use)), {}
     for start in range(0, len(slots), batch_size):
-        batch = np.empty((min(batch_size, len(slots) - start), *shards.shape), np.uint8)
+        batch = np.empty((min(batch_size, len(slots) - start), *shards.array_shape), np.uint8)
         for position in range(start, start + len(batch)):
             shard = shard_of[position]
             if shard not in held:

@@ -8,26 +8,26 @@ import numpy as np
 import torch
 
 from fairscale_ray.common.errors import RunError
-from fairscale_warp import warp
+from fairscale_warp import Level, warp
 
 
 class DirectPipeline:
     """Calls the kernel itself, where there is no DALI."""
 
-    def __init__(self, device: torch.device, mean: float, std: float) -> None:
+    def __init__(self, device: torch.device, mean: Level, std: Level) -> None:
         self.device, self.mean, self.std = device, mean, std
         self.checked = device.type == "cpu"
 
     def __call__(self, images: np.ndarray, coefficients: np.ndarray) -> torch.Tensor:
-        """float32, (rows, 1, *shape)."""
+        """float32, (rows, channels, *shape)."""
         batch = self.run(images, coefficients)
         if not self.checked:
             expected = warp(images, coefficients, self.mean, self.std)
-            worst = np.abs(batch.cpu().numpy() - expected).max() * self.std * 255
+            worst = np.abs(batch.cpu().numpy() - expected).max() * np.max(self.std) * 255
             if not worst < 1:
                 raise RunError(f"The GPU's first batch differs from the CPU's by {worst:.3g} grey levels.")
             self.checked = True
-        return batch[:, None]
+        return batch if np.ndim(self.mean) else batch[:, None]
 
     def run(self, images: np.ndarray, coefficients: np.ndarray) -> torch.Tensor:
         if self.device.type == "cpu":
@@ -44,7 +44,7 @@ def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
 class DaliPipeline(DirectPipeline):
     """The same graph on CPU and GPU. A whole batch is one DALI sample, so the kernel is called once."""
 
-    def __init__(self, device: torch.device, mean: float, std: float) -> None:
+    def __init__(self, device: torch.device, mean: Level, std: Level) -> None:
         from nvidia.dali import Pipeline, fn
 
         super().__init__(device, mean, std)
@@ -91,7 +91,7 @@ class DaliPipeline(DirectPipeline):
 
 
 @cache
-def pipeline(device: torch.device, mean: float, std: float) -> DirectPipeline:
+def pipeline(device: torch.device, mean: Level, std: Level) -> DirectPipeline:
     """Built once per process. DALI exists for Linux only."""
     has_dali = find_spec("nvidia") and find_spec("nvidia.dali")
     return (DaliPipeline if has_dali else DirectPipeline)(device, mean, std)

@@ -4,7 +4,7 @@ written after it holds its checksums. Labels are not in it, so changing them dec
 import hashlib
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from fairscale_ray.common.storage import Location, fingerprint
 from fairscale_ray.common.wholeness import whole_json
 from fairscale_ray.imaging.files import UnreadableImage
 from fairscale_ray.imaging.load import load_preprocessed
-from fairscale_ray.imaging.settings import Preprocessing
+from fairscale_ray.imaging.settings import Channels, Preprocessing
 
 FORMAT_VERSION = 2
 # Raise it when some file would decode to other pixels. Shards are then rebuilt, and since trials are named by
@@ -83,7 +83,7 @@ def ensure_shards(job: ShardJob, preprocessings: Sequence[Preprocessing]) -> Non
     wanted = [each for each in preprocessings if not _is_sound(job, each)]
     if not wanted:
         return
-    stacks = [np.zeros((len(job.paths), *each.shape), np.uint8) for each in wanted]
+    stacks = [np.zeros((len(job.paths), *each.array_shape), np.uint8) for each in wanted]
     problems: list[dict[str, str]] = [{} for _ in wanted]
     for row in range(len(job.paths)):
         for result, stack, unreadable in zip(_decode(job, row, wanted), stacks, problems, strict=True):
@@ -176,10 +176,17 @@ class Shards:
     shape: tuple[int, ...]
     rows: int
     window: int  # shards per shuffling window
+    channels: Channels = field(default=Channels.GREY, kw_only=True)
+
+    @property
+    def array_shape(self) -> tuple[int, ...]:
+        return self.channels.before(self.shape)
 
     def tables(self, indices: Sequence[int]) -> Iterator[pa.Table]:
         return (read_shard(self.files[index]) for index in indices)
 
     def read(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         """Each shard's images, with no copy."""
-        return (unpacked_rows(table["pixels"]).reshape(-1, *self.shape) for table in self.tables(indices))
+        return (
+            unpacked_rows(table["pixels"]).reshape(-1, *self.array_shape) for table in self.tables(indices)
+        )

@@ -1,4 +1,4 @@
-"""The bytes of a JPEG, PNG or DICOM file to 8-bit grey, bone white."""
+"""The bytes of a JPEG, PNG or DICOM file to 8-bit grey, bone white, or to colour."""
 
 import io
 import warnings
@@ -13,17 +13,21 @@ from fairscale_ray.imaging.levels import count_levels, extremes, to_shades, whit
 PNG_DEPTH_AT = 24  # the byte of the header that holds the bits per sample
 
 
-def decode(data: bytes) -> np.ndarray:
-    """At full size. A JPEG's reduced scales are quicker, but would score unlike its lossless copy."""
+def decode(data: bytes, colour: bool = False) -> np.ndarray:
+    """(rows, columns) or, if `colour` is wanted and the file has channels, (rows, columns, 3).
+
+    At full size: a JPEG's reduced scales are quicker, but would score unlike its lossless copy.
+    """
     if is_dicom(data):
         from fairscale_ray.imaging.dicom import decode_dicom
 
-        return decode_dicom(data)
+        return decode_dicom(data, colour)
     picture = open_picture(data)
     if picture.format == "PNG" and data[PNG_DEPTH_AT] == 16:
-        return _decode_deep_png(data)
+        return _decode_deep_png(data, colour and Image.getmodebase(picture.mode) != "L")
     ImageOps.exif_transpose(picture, in_place=True)
-    return np.asarray(picture if picture.mode == "L" else picture.convert("L"))
+    mode = "RGB" if colour and Image.getmodebase(picture.mode) != "L" else "L"
+    return np.asarray(picture if picture.mode == mode else picture.convert(mode))
 
 
 def open_picture(data: bytes) -> Image.Image:
@@ -41,9 +45,10 @@ def open_picture(data: bytes) -> Image.Image:
     return picture
 
 
-def _decode_deep_png(data: bytes) -> np.ndarray:
+def _decode_deep_png(data: bytes, colour: bool) -> np.ndarray:
     """Through OpenCV, because Pillow drops the low byte of 16-bit colour."""
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH)
+    channels = cv2.IMREAD_COLOR_RGB if colour else cv2.IMREAD_GRAYSCALE
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), channels | cv2.IMREAD_ANYDEPTH)
     if pixels is None:
         raise UnreadableImage("this PNG file is damaged or cut short")
     levels, counts = count_levels(pixels)

@@ -9,15 +9,19 @@ from pydicom.pixels import apply_windowing
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from fairscale_ray.imaging.files import MOST_PIXELS, UnreadableImage, refuse_absurd
+from fairscale_ray.imaging.jpeg_codecs import register_decoders
 from fairscale_ray.imaging.levels import count_levels, extremes, to_shades, white_level
 
 LEAST_CONTRAST = 1 / 8  # a window or VOI LUT that leaves less was meant for other values
 
 
-def decode_dicom(data: bytes) -> np.ndarray:
+def decode_dicom(data: bytes, colour: bool = False) -> np.ndarray:
     dataset = _read(data)
+    register_decoders(dataset.file_meta.TransferSyntaxUID)
     stored = dataset.pixel_array
-    if stored.ndim == 3:
+    if stored.ndim == 3 and colour and stored.dtype == np.uint8:
+        return stored
+    if stored.ndim == 3 and not colour:
         stored = cv2.cvtColor(stored, cv2.COLOR_RGB2GRAY)
     # The display pipeline runs once per grey level, not once per pixel.
     levels, counts = count_levels(stored)

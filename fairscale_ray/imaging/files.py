@@ -7,9 +7,10 @@ from fairscale_ray.common.storage import Location
 
 VOLUME_SUFFIXES = (".nii", ".nii.gz")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".dcm", ".dicom", *VOLUME_SUFFIXES)
+HEADER_COLUMNS = ("patient", "sex", "age", "view")  # what a DICOM file says of itself
 MOST_PIXELS = 80_000_000  # four times the largest radiograph detectors
 MOST_VOXELS = 640**3
-MASK_SEPARATOR = "|"  # between the tissue maps that together make one brain mask
+MASK_SEPARATOR = "|"  # between the files that together make one mask
 
 
 class UnreadableImage(InputError):
@@ -23,6 +24,18 @@ def is_volume(path: str) -> bool:
 def is_dicom(start: bytes) -> bool:
     """By a file's first 132 bytes. Without the preamble, it opens with an element of group 2 or 8."""
     return start[128:132] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00")
+
+
+def may_be_dicom(path: str) -> bool:
+    return not path.lower().endswith((".png", ".jpg", ".jpeg", *VOLUME_SUFFIXES))
+
+
+def is_image_file(file: Location) -> bool:
+    """DICOM exports often have no extension, or a UID that only looks as if it had one."""
+    if file.name.lower().endswith(IMAGE_SUFFIXES):
+        return True
+    with file.open() as stream:
+        return is_dicom(stream.read(132)) and file.name != "DICOMDIR"
 
 
 def read_file(path: str) -> bytes:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from fairscale_ray.common.storage import Location
 from fairscale_ray.imaging.decode import open_picture
-from fairscale_ray.imaging.files import MOST_PIXELS, UnreadableImage, read_file, refuse_absurd
+from fairscale_ray.imaging.files import MASK_SEPARATOR, MOST_PIXELS, UnreadableImage, read_file, refuse_absurd
 
 MARGIN_SIDE = 1024  # margins are given in pixels of an image of this size
 TRIMMED = ",trimmed"  # ends a reference to a mask that was drawn on the image less its black border
@@ -34,7 +34,10 @@ def decode_runs(runs: np.ndarray, height: int, width: int) -> np.ndarray:
 
 
 def read_mask(reference: str, image: np.ndarray | None = None) -> np.ndarray:
-    """A 0/1 mask that spans the whole image, though not always at its size."""
+    """A 0/1 mask that spans the whole image, though not always at its size. Several files are joined."""
+    if MASK_SEPARATOR in reference:
+        first, *others = (read_mask(each, image) for each in reference.split(MASK_SEPARATOR))
+        return np.maximum.reduce([first, *(resize_mask(each, first.shape) for each in others)])
     packed = _PACKED.fullmatch(reference)
     if not packed:
         picture = open_picture(read_file(reference))
@@ -85,7 +88,7 @@ def crop_to_mask(pixels: np.ndarray, mask: np.ndarray, margin: int) -> np.ndarra
     rows = np.array([top, top + height]) / mask.shape[0]
     columns = np.array([left, left + width]) / mask.shape[1] + np.array([-margin, margin]) / MARGIN_SIDE
     spans = []
-    for shares, side in zip((rows, columns), pixels.shape, strict=True):
+    for shares, side in zip((rows, columns), pixels.shape[:2], strict=True):
         start, stop = np.rint(shares.clip(0, 1) * side).astype(int)
         spans.append(slice(min(start, side - 1), max(stop, start + 1)))
     return pixels[tuple(spans)]

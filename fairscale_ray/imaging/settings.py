@@ -12,14 +12,18 @@ class Channels(IntEnum):
     GREY = 1
     COLOUR = 3
 
+    def before(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of one image's array. Grey has no axis of its own."""
+        return shape if self is Channels.GREY else (int(self), *shape)
+
 
 class Preprocessing(Settings):
     """In order: crop, resize, contrast, mask. Volumes use `shape` alone."""
 
     shape: tuple[PositiveInt, ...] = Field((224, 224), min_length=2, max_length=3)
     """Rows and columns of an X-ray, or the three sides of a volume in RAS order."""
-    channels: Literal[Channels.GREY] = Channels.GREY
-    """Backbones take either kind, but every file is decoded to grey."""
+    channels: Channels = Channels.GREY
+    """Colour is red, green and blue, before the rows. Only its brightness is ever equalised."""
     equalize: bool = False
     """Equalise the histogram after resizing."""
     clahe: PositiveFloat | None = None
@@ -36,6 +40,14 @@ class Preprocessing(Settings):
     @property
     def volumetric(self) -> bool:
         return len(self.shape) == 3
+
+    @property
+    def is_colour(self) -> bool:
+        return self.channels is Channels.COLOUR
+
+    @property
+    def array_shape(self) -> tuple[int, ...]:
+        return self.channels.before(self.shape)
 
     @property
     def needs_mask(self) -> bool:

@@ -36,7 +36,7 @@ def sample_patients(table: pd.DataFrame, per_group: int) -> pd.DataFrame:
 
 
 def cases(model: Model, table: pd.DataFrame, label: str | None) -> Iterator[Case]:
-    """Each readable row's maps: for `label`, or among exclusive classes for the model's own answer."""
+    """Each readable row's maps: for `label` or, among classes that it is none of, for the model's own answer."""
     card = model.card
     if label and card.task is Task.MULTI_LABEL and label not in card.labels:
         raise InputError(f"The model has no label {label!r}. {suggest(label, card.labels)}")
@@ -50,7 +50,7 @@ def cases(model: Model, table: pd.DataFrame, label: str | None) -> Iterator[Case
                 continue
             pixels = batch.pixels[chosen]
             scores = as_scores(scorer.outputs(network, pixels).logits, card.task).cpu().numpy()
-            if card.task is Task.EXCLUSIVE:
+            if card.task is Task.EXCLUSIVE and label not in card.labels:
                 outputs = scores.argmax(1)
             else:
                 outputs = np.full(len(pixels), card.labels.index(label or card.labels[0]))
@@ -76,7 +76,7 @@ def explain_groups(
             for kind, share in shares.items():
                 inside = (share * mask).sum() if share.any() else np.nan  # Grad-CAM can be 0 everywhere
                 records.append((name, group, kind, inside, np.mean(mask)))
-            strength = abs(case.maps[INTEGRATED_GRADIENTS]) * case.pixels.size
+            strength = abs(case.maps[INTEGRATED_GRADIENTS]) * case.maps[INTEGRATED_GRADIENTS].size
             histograms[name] += np.histogram(strength.clip(*HISTOGRAM_EDGES[[0, -1]]), HISTOGRAM_EDGES)[0]
             scores.loc[case.row, name] = case.score
             progress(len(records) / len(KINDS))

@@ -13,17 +13,22 @@ import torch
 from fairscale_ray.common.errors import InputError, some
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import UTF8, as_text, find_column, read_table
-from fairscale_ray.imaging.files import IMAGE_SUFFIXES, UnreadableImage, is_dicom
+from fairscale_ray.imaging.files import IMAGE_SUFFIXES, UnreadableImage, is_image_file, may_be_dicom
 from fairscale_ray.imaging.load import load_preprocessed
 from fairscale_ray.models.card import ModelCard
 from fairscale_ray.models.stated_groups import keep_stated
 
 type ImageSource = str | os.PathLike[str] | pd.DataFrame
+FROM_HEADERS = "from headers"
 
 
 def list_images(source: ImageSource, encoding: str = UTF8) -> pd.DataFrame:
-    """A table with `path` as the user knows it, and `file` and `mask_file` resolved."""
+    """A table with `path` as the user knows it, and `file` and `mask_file` resolved.
+
+    Files that come with no table have what their DICOM headers say, in the columns that `attrs[FROM_HEADERS]` names.
+    """
     where = Location.of("." if isinstance(source, pd.DataFrame) else source)
+    is_table = isinstance(source, pd.DataFrame)
     if isinstance(source, pd.DataFrame):
         table, root = read_table(source, ["path"]), where
     elif not where.exists():
@@ -32,13 +37,12 @@ def list_images(source: ImageSource, encoding: str = UTF8) -> pd.DataFrame:
         names = [
             name for name, info in where.listing(True).items() if info.is_file and "/." not in f"/{name}"
         ]
-        # DICOM exports often have no extension, or a UID that only looks as if it had one.
-        images = [name for name in names if name.lower().endswith(IMAGE_SUFFIXES) or _is_dicom(where / name)]
+        images = [name for name in names if is_image_file(where / name)]
         table, root = pd.DataFrame({"path": sorted(images)}), where
-    elif where.name.lower().endswith(IMAGE_SUFFIXES) or _is_dicom(where):
+    elif is_image_file(where):
         table, root = pd.DataFrame({"path": [where.name]}), where.parent
     else:
-        table, root = read_table(where, ["path"], encoding), where.parent
+        table, root, is_table = read_table(where, ["path"], encoding), where.parent, True
     if table.empty:
         raise InputError(f"Found no images in {where}. They end in {some(IMAGE_SUFFIXES, 9)}.")
 
@@ -49,12 +53,18 @@ def list_images(source: ImageSource, encoding: str = UTF8) -> pd.DataFrame:
         )
 
     files = {"file": resolve("path"), "mask_file": resolve(find_column(table, "mask"))}
-    return keep_stated(table).reset_index(drop=True).assign(**files)
+    listed = keep_stated(table).reset_index(drop=True).assign(**files)
+    return listed if is_table else _with_headers(listed)
 
 
-def _is_dicom(file: Location) -> bool:
-    with file.open() as stream:
-        return is_dicom(stream.read(132)) and file.name != "DICOMDIR"
+def _with_headers(table: pd.DataFrame) -> pd.DataFrame:
+    if not table["file"].map(may_be_dicom).any():
+        return table
+    from fairscale_ray.imaging.headers import read_headers
+
+    headers = read_headers(list(table["file"])).dropna(axis=1, how="all")
+    table[headers.columns], table.attrs[FROM_HEADERS] = headers, list(headers)
+    return table
 
 
 def check_masks(table: pd.DataFrame, card: ModelCard) -> None:
@@ -82,7 +92,7 @@ def load_batches(table: pd.DataFrame, card: ModelCard, size: int) -> Iterator[Ba
     files, masks = table["file"].to_numpy(object), table["mask_file"].to_numpy(object)
 
     def load(rows: np.ndarray) -> Batch:
-        batch = Batch(rows, np.zeros((len(rows), *preprocessing.shape), np.uint8), [None] * len(rows))
+        batch = Batch(rows, np.zeros((len(rows), *preprocessing.array_shape), np.uint8), [None] * len(rows))
         for at, (file, mask) in enumerate(zip(files[rows], masks[rows], strict=True)):
             try:
                 if pd.isna(file) or (uses_masks and pd.isna(mask)):

@@ -9,7 +9,7 @@ import pandas as pd
 from fairscale_ray.common.errors import InputError
 from fairscale_ray.common.terminal import Terminal
 from fairscale_ray.feed.pipeline import DirectPipeline
-from fairscale_ray.inference.files import check_masks, load_batches
+from fairscale_ray.inference.files import FROM_HEADERS, check_masks, load_batches
 from fairscale_ray.inference.scoring import Scorer, scoring_batch
 from fairscale_ray.models.devices import tune_device, uses_bf16
 from fairscale_ray.models.model import Model
@@ -49,6 +49,7 @@ def predict_table(
             "This model has no thresholds for these scores. For --tta, take a study's `+tta` model."
         )
     check_masks(table, card)
+    headers = table[[name for name in table.attrs.get(FROM_HEADERS, ()) if name not in card.labels]]
     table = table.assign(route=card.routes_for(groups_in(table, card, card.route_by)))
     thresholds = card.thresholds_for(groups_in(table, card, card.threshold_by)) if decisions else None
     calibration_groups = groups_in(table, card, card.calibration_by)
@@ -63,6 +64,7 @@ def predict_table(
     if thresholds is not None:
         calls = np.where(np.isnan(scores + thresholds), np.nan, scores >= thresholds)
         result[[f"{label} decision" for label in card.labels]] = pd.DataFrame(calls).astype("Int8")
+    result[headers.columns] = headers
     result.attrs["unreadable"] = [
         (path, why) for path, why in zip(table["path"], problems, strict=True) if why
     ]

@@ -15,7 +15,7 @@ from fairscale_ray.models.card import ModelCard
 from fairscale_ray.models.devices import uses_bf16
 from fairscale_ray.models.model import Model
 from fairscale_ray.models.network import Network
-from fairscale_warp import identity
+from fairscale_warp import Level, identity
 
 # Enough to repay casting the weights for each batch, and on a CPU few enough to stay in its cache.
 PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23}
@@ -44,7 +44,7 @@ class Scorer:
     bf16: bool
 
     @classmethod
-    def of(cls, device: torch.device, mean: float, std: float, precision: str) -> "Scorer":
+    def of(cls, device: torch.device, mean: Level, std: Level, precision: str) -> "Scorer":
         """Through DALI, where there is any."""
         return cls(pipeline(device, mean, std), uses_bf16(precision, device))
 

@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.methods.base import Method, method
-from fairscale_warp import KINDS, Distortions, Jitter
+from fairscale_warp import KINDS, ColourJitter, Distortions, Jitter
 
 Kinds = Annotated[tuple[Literal["rotation", "shear", "scale", "fisheye"], ...], Field(min_length=1)]
 Strength = Annotated[float, Field(gt=0, le=1.5)]  # beyond this a scaled or sheared image collapses
@@ -51,6 +52,24 @@ class LightAugment(Method):
 
     def distort(self, distortions: Distortions) -> Distortions:
         return replace(distortions, jitter=Jitter(**asdict(self)))
+
+
+@method("colour-jitter")
+class LightColour(Method):
+    """Light changes of brightness, contrast, saturation and hue."""
+
+    brightness: Share = 0.2
+    contrast: Share = 0.2
+    saturation: Share = 0.2
+    hue: Annotated[float, Field(ge=0, le=0.5)] = 0.02
+
+    def preprocess(self, preprocessing: Preprocessing) -> Preprocessing:
+        if not preprocessing.is_colour:
+            raise ValueError("colour-jitter is for colour images, and these are grey")
+        return preprocessing
+
+    def distort(self, distortions: Distortions) -> Distortions:
+        return replace(distortions, colour=ColourJitter(**asdict(self)))
 
 
 @method("tta")

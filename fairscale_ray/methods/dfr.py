@@ -25,7 +25,7 @@ class LastLayerRefit(GroupMethod):
         rows = rows.take(np.sort(np.argsort(rows.keys)[: self.most_rows]))
         values = torch.from_numpy(features(rows))
         basis = Basis.of(values, added_spread=1e-3 * float(values.std()))
-        objective = Objective([Reweigh(self.attributes)], rows).double()
+        objective = Objective([Reweigh(self.attributes)], rows, task=rows.task).double()
         problem = Problem(basis, values[None], objective, torch.ones(len(rows), 1))
         ridge = self.regularisation * np.maximum((~np.isnan(rows.labels)).sum(0), 1)
         weight, bias = basis.weights(problem.solve(torch.from_numpy(ridge), problem.start())[0])

@@ -55,7 +55,7 @@ class LastLayer(ABC):
 
     @abstractmethod
     def held_out(self) -> tuple[Rows, np.ndarray]:
-        """Rows, and their logits as new patients would get them.
+        """Rows, and each label's log-odds as new patients would get them.
 
         They are the validation rows and, for a converged head, cross-fitted training rows. A network with a small
         validation set borrows training rows instead, with their logits put on validation's scale.

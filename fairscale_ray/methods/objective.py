@@ -60,7 +60,15 @@ class Objective(nn.Module):
         features = logits[:, :0] if features is None else features
         batch = Batch(labels, known, dict(zip(self.attributes, groups, strict=True)), features)
         penalty: Tensor | float = 0.0
+        if self.task is Task.EXCLUSIVE:  # methods see each class against the rest
+            others = logits[:, None].masked_fill(
+                torch.eye(logits.shape[1], device=logits.device) > 0, -torch.inf
+            )
+            logits = logits - others.logsumexp(2)
+            losses_seen = binary_cross_entropy_with_logits(logits, labels, reduction="none")
+        else:
+            losses_seen = losses
         for method in self.methods:
-            weights = weights * method.emphasis(losses.detach(), batch)
+            weights = weights * method.emphasis(losses_seen.detach(), batch)
             penalty = penalty + method.penalty(logits, batch)
         return (losses * weights).mean() + penalty

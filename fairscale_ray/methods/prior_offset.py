@@ -5,6 +5,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from scipy.special import logit
 
 from fairscale_ray.common.rows import Rows
+from fairscale_ray.common.task import Task
 from fairscale_ray.methods.base import GroupMethod, method
 
 
@@ -18,6 +19,7 @@ class PriorOffset(GroupMethod):
 
     def offsets(self, rows: Rows) -> np.ndarray:
         cells, offsets = rows.cells(self.attributes), np.zeros_like(rows.labels)
+        link = np.log if rows.task is Task.EXCLUSIVE else logit
         known = rows.counts(self.attributes)
         positive = known * (rows.labels == 1)
         overall = np.clip(positive.sum(0) / np.maximum(known.sum(0), 1), 1e-6, 1 - 1e-6)
@@ -26,5 +28,5 @@ class PriorOffset(GroupMethod):
             within = (positive[inside].sum(0) + self.smoothing * overall) / (
                 known[inside].sum(0) + self.smoothing
             )
-            offsets[inside] = self.strength * (logit(within) - logit(overall))
+            offsets[inside] = self.strength * (link(within) - link(overall))
         return offsets

@@ -2,16 +2,16 @@
 
 import ast
 import dataclasses
-import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
-from types import ModuleType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple, get_type_hints
 
 from pydantic import create_model
 
 from fairscale_ray.auditing.settings import Claim
 from fairscale_ray.common.errors import InputError, suggest
+from fairscale_ray.common.plugins import run_plugin
 from fairscale_ray.common.settings import Settings
 from fairscale_ray.common.storage import fingerprint
 from fairscale_ray.methods.base import METHODS, Method
@@ -26,6 +26,7 @@ class MethodSpec(NamedTuple):
     name: str
     settings: dict[str, Any]
     plugin: str | None = None  # the source of the user's file that defines it, so that workers need no copy
+    own: type[Method] | None = None  # a class from the user's own session, which travels to workers with it
 
     @property
     def label(self) -> str | None:
@@ -40,7 +41,7 @@ class MethodSpec(NamedTuple):
     def kind(self) -> type[Method]:
         if self.plugin:
             load_plugin(self.plugin)
-        return METHODS[self.name]
+        return self.own or METHODS[self.name]
 
     def stated(self) -> dict[str, Any]:
         """All that decides what it does, less the settings at their defaults."""
@@ -52,6 +53,8 @@ class MethodSpec(NamedTuple):
             stated["revision"] = self.kind.revision
         if self.plugin:  # comments and layout decide nothing
             stated["code"] = fingerprint(ast.unparse(ast.parse(self.plugin)))
+        elif self.own and self.own.__module__ == "__main__":  # a cell may be edited and run again
+            stated["code"] = fingerprint(_instructions(self.own))
         return stated
 
     def build(self) -> Method:
@@ -59,16 +62,14 @@ class MethodSpec(NamedTuple):
 
 
 @cache
-def _run_plugin(source: str) -> dict[str, type[Method]]:
-    module = ModuleType(f"fairscale_ray_plugin_{fingerprint(source)}")
-    sys.modules[module.__name__] = module
-    exec(compile(source, "<plugin>", "exec"), module.__dict__)
+def _methods_in(source: str) -> dict[str, type[Method]]:
+    module = run_plugin(source)
     return {name: cls for name, cls in METHODS.items() if cls.__module__ == module.__name__}
 
 
 def load_plugin(source: str) -> list[str]:
     """Register the methods that a user's file defines, and return their names."""
-    METHODS.update(defined := _run_plugin(source))
+    METHODS.update(defined := _methods_in(source))
     return list(defined)
 
 
@@ -115,7 +116,21 @@ def make_spec(
         _require(name, "label", [settings["label"]], labels)
     if settings.get("aim") == "primary":
         settings["aim"] = AIMS.get(claim.metric, "both")
-    return MethodSpec(name, settings, plugin)
+    is_own = not plugin and not METHODS[name].__module__.startswith(f"{__package__}.")
+    return MethodSpec(name, settings, plugin, METHODS[name] if is_own else None)
+
+
+def _instructions(owner: type | CodeType) -> list[Any]:
+    """What a class's own functions do. A notebook's cell has no file to hash."""
+    if isinstance(owner, type):
+        written = (each for name, each in sorted(vars(owner).items()) if not name.startswith("__"))
+        return [_instructions(each.__code__) for each in written if isinstance(each, FunctionType)]
+    plain = (int, float, str, tuple)
+    constants = [
+        _instructions(each) if isinstance(each, CodeType) else repr(each) * isinstance(each, plain)
+        for each in owner.co_consts
+    ]
+    return [owner.co_code.hex(), owner.co_names, constants]
 
 
 def _require(method: str, kind: str, wanted: Sequence[str], present: Sequence[str]) -> None:

@@ -12,6 +12,7 @@ from fairscale_ray.common.settings import Settings
 from fairscale_ray.common.task import Task
 from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.models.settings import ModelSettings, Precision
+from fairscale_warp import Level
 
 FORMAT_VERSION = 2
 WEIGHTS, CARD = "weights.safetensors", "model.json"
@@ -31,8 +32,8 @@ class ModelCard(Settings):
         str, ...
     ] = ()  # if it scores given features and not images; blank where they had none
     brain_masks: bool = False  # the volumes that it learnt from were masked
-    mean: float
-    std: float
+    mean: Level
+    std: Level
     precision: Precision = "auto"
     views: list[list[float]] | None = None  # warp coefficients of the views that are averaged
     attributes: dict[str, str] = {}  # how to find each attribute below in a table: `age` → `age:40,60,80`

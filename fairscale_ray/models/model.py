@@ -1,5 +1,6 @@
 """A trained model on disk: `weights.safetensors`, and `model.json` with all that is needed to use them."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -10,7 +11,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from fairscale_ray.common.errors import InputError, some
+from fairscale_ray.common.errors import InputError, some, suggest
+from fairscale_ray.common.plugins import plugin_source
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.task import Task
 from fairscale_ray.models.backbones.base import Backbone
@@ -18,8 +20,11 @@ from fairscale_ray.models.backbones.registry import build_backbone, build_networ
 from fairscale_ray.models.card import CARD, FORMAT_VERSION, WEIGHTS, ModelCard
 from fairscale_ray.models.devices import on_device
 from fairscale_ray.models.network import GroupShift, Network
-from fairscale_ray.models.settings import GIVEN_FEATURES
+from fairscale_ray.models.own_encoders import OwnEncoder
+from fairscale_ray.models.settings import GIVEN_FEATURES, OWN, ModelSettings
 from fairscale_ray.models.weights import State
+
+type EncoderSource = str | os.PathLike[str] | nn.Module | OwnEncoder | None
 
 
 def pack_weights(module: nn.Module) -> bytes:
@@ -38,8 +43,11 @@ class Model:
     networks: list[Network]  # one per route
 
     @classmethod
-    def load(cls, folder: Location, device: torch.device) -> "Model":
+    def load(cls, folder: Location, device: torch.device, encoder: EncoderSource = None) -> "Model":
+        """`encoder` supplies the code of a user's own."""
         card = read_card(folder)
+        if encoder is not None:
+            card = card.model_copy(update={"network": _with_code(card.network, encoder)})
         with _naming_damage(folder / WEIGHTS):
             state = unpack_weights(folder / WEIGHTS)
             if card.network.name == GIVEN_FEATURES:
@@ -71,6 +79,22 @@ class Model:
     def save(self, folder: Location) -> None:
         (folder / WEIGHTS).write_bytes(self.weights())
         (folder / CARD).write_json(self.card.model_dump())
+
+
+def _with_code(network: ModelSettings, encoder: EncoderSource) -> ModelSettings:
+    if not str(network.design).startswith(OWN):
+        return network
+    if isinstance(encoder, nn.Module | OwnEncoder):
+        return network.model_copy(
+            update={"module": encoder if isinstance(encoder, OwnEncoder) else OwnEncoder.of(encoder)}
+        )
+    with plugin_source(str(encoder)) as source:
+        defined = OwnEncoder.in_plugin(source)
+    if network.name not in defined:
+        raise InputError(
+            f"{encoder} defines no encoder called {network.name!r}. {suggest(network.name, defined)}"
+        )
+    return network.model_copy(update={"module": defined[network.name]})
 
 
 def layers_over_features(card: ModelCard, state: State) -> list[Network]:

@@ -1,21 +1,28 @@
 """The `model:` section of a study file."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from fairscale_ray.common.errors import InputError
 from fairscale_ray.common.settings import Settings
 
 Precision = Literal["auto", "bf16", "float32"]
 GIVEN_FEATURES = "features"  # in place of a backbone's name, in a study with `data.features`
+OWN = "own "  # begins the design of a user's own encoder
 AFTER_BACKBONE = {"hidden", "dropout", "l1", "l2", "activity_l2"}
 
 
 class ModelSettings(Settings):
     name: str = "densenet121"
-    """Any timm name; `torchvision/<name>`; `small`, a quick CNN for pictures or volumes; `shallow` and
-    `shallow-wide`, the networks of Kwasniewska and Szankin; or, for volumes, MONAI's `resnet18` and its kin."""
+    """Any timm name, `hf-hub:` ones too; a `transformers` vision model, as `owner/name`; `torchvision/<name>`; an
+    encoder from `plugins`; `small`, a quick CNN for pictures or volumes; `shallow` and `shallow-wide`, the networks
+    of Kwasniewska and Szankin; or, for volumes, MONAI's `resnet18` and its kin."""
+    module: Any = Field(None, exclude=True)
+    """From Python: your own `torch.nn.Module`, from images to features. It starts from the weights that it has."""
+    design: str | None = None
+    """Filled in for you: the hub's description of the network, or a hash of your own encoder."""
     pretrained: bool = True
     """Start from ImageNet weights. The built-in networks and those for volumes have none and start afresh."""
     weights: str | None = None
@@ -42,6 +49,17 @@ class ModelSettings(Settings):
     """L2 penalty on the hidden layers' weights."""
     activity_l2: float = Field(0, ge=0)
     """L2 penalty on the hidden layers' outputs."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_module(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping) or (module := given.get("module")) is None:
+            return given
+        if isinstance(module, str | int | float | list | dict):
+            raise ValueError(
+                "module takes a torch.nn.Module, from Python. In a study file, use `plugins` and `name`"
+            )
+        return {"name": type(module).__name__, **given}
 
     def pooled(self, native: str) -> "ModelSettings":
         """With `native` replaced by the backbone's own pooling."""

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairscale_ray.common.errors import InputError, suggest
+from fairscale_ray.common.plugins import plugin_source
 from fairscale_ray.common.storage import Location
 from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.methods.base import METHODS, distortions_of
 from fairscale_ray.methods.conflicts import refuse_conflicts
 from fairscale_ray.methods.recipe import MethodSpec, load_plugin, make_spec, method_names
 from fairscale_ray.models.backbones.registry import for_linear_head, settled
+from fairscale_ray.models.own_encoders import OwnEncoder
 from fairscale_ray.models.settings import AFTER_BACKBONE, GIVEN_FEATURES, ModelSettings
 from fairscale_ray.study.loading import Study, with_value
 from fairscale_ray.study.sections import UNTRAINED, ArmSettings, Range
@@ -88,7 +90,9 @@ class Arm:
 
 def study_arms(study: Study) -> list[Arm]:
     """The study's methods, then the points of their curves, then the trials that its shortcut analyses need."""
-    plugins = _plugins(study.plugins)
+    plugins = _Plugins.of(study.plugins)
+    if study.model.module is not None:
+        plugins.encoders[study.model.name] = OwnEncoder.of(study.model.module)
 
     def arm(settings: ArmSettings, **role: Any) -> Arm:
         try:
@@ -140,15 +144,20 @@ def _searched_curve(arm: ArmSettings) -> str | None:
     return key if is_numeric else None
 
 
-def _plugins(files: Sequence[str]) -> dict[str, str]:
-    sources: dict[str, str] = {}
-    for file in files:
-        try:
-            source = Location.of(file).read_bytes().decode("utf-8-sig")
-            sources |= dict.fromkeys(load_plugin(source), source)
-        except Exception as error:
-            raise InputError(f"plugins: cannot load {file}: {type(error).__name__}: {error}") from None
-    return sources
+class _Plugins(NamedTuple):
+    """By the names that they define."""
+
+    methods: dict[str, str]
+    encoders: dict[str, OwnEncoder]
+
+    @classmethod
+    def of(cls, files: Sequence[str]) -> "_Plugins":
+        found = cls({}, {})
+        for file in files:
+            with plugin_source(file) as source:
+                found.methods.update(dict.fromkeys(load_plugin(source), source))
+                found.encoders.update(OwnEncoder.in_plugin(source))
+        return found
 
 
 def _choices(arm: ArmSettings) -> list[dict[str, Any]]:
@@ -172,14 +181,16 @@ def _choices(arm: ArmSettings) -> list[dict[str, Any]]:
     return [choice for _ in range(samples) for _, choice in generate_variants(space, random_state=random)]
 
 
-def _candidate(study: Study, arm: ArmSettings, choice: dict[str, Any], plugins: dict[str, str]) -> Candidate:
+def _candidate(study: Study, arm: ArmSettings, choice: dict[str, Any], plugins: _Plugins) -> Candidate:
     given = arm.settings | choice
     model, train = _network_settings(study, given)
+    model = model.model_copy(update={"module": plugins.encoders.get(model.name)})
     names = method_names(arm.method, converges(model, train))
     tree = _with_settings({name: {} for name in names}, given, ["model", "train", *names])
     attributes, labels = list(study.attributes), study.data.labels
     specs = tuple(
-        make_spec(name, tree[name], attributes, labels, study.primary, plugins.get(name)) for name in names
+        make_spec(name, tree[name], attributes, labels, study.primary, plugins.methods.get(name))
+        for name in names
     )
     methods, preprocessing = {spec.name: spec.build() for spec in specs}, study.data.preprocessing
     for name, method in methods.items():

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from fairscale_ray.auditing.case_mix import case_mix_name, case_mix_values
+from fairscale_ray.auditing.engine import complete_settings
 from fairscale_ray.auditing.population import Population
 from fairscale_ray.cohort.build import Derivations, Listing, external_cohort, list_cohort
 from fairscale_ray.cohort.features import same_features
@@ -35,8 +36,18 @@ def naming(cohort: str) -> Iterator[None]:
         raise InputError(f"{section_of(cohort)}: {error}") from None
 
 
-def list_own_cohort(study: Study, work: Location) -> Listing:
-    return list_cohort(study.data, work / "cohorts", _case_mix(study))
+def list_own_cohort(study: Study, work: Location) -> tuple[Study, Listing]:
+    """With the study as its data complete it."""
+    listing = list_cohort(study.data, work / "cohorts", _case_mix(study))
+    study = study.with_data(listing.settings)
+    refuse_audit_settings(study)
+    return study, listing
+
+
+def refuse_audit_settings(study: Study) -> None:
+    complete_settings(
+        study.audit, study.data.labels, study.data.attributes, [arm.title for arm in study.methods]
+    )
 
 
 def accept_cohorts(study: Study, own: Cohort, work: Location) -> dict[str, Cohort]:

@@ -14,6 +14,7 @@ import torch
 from fairscale_ray.common.wholeness import is_whole
 from fairscale_ray.imaging.files import UnreadableImage
 from fairscale_ray.imaging.load import load_preprocessed
+from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.models.backbones.registry import build_backbone, build_network, outline
 from fairscale_ray.models.devices import on_device, tune_device, uses_bf16
 from fairscale_ray.models.settings import ModelSettings
@@ -97,7 +98,7 @@ def seconds_left(
     on_networks = 0.0
     for counts, trains in ((work.trained, True), (work.embedded, False)):
         for trial, count in (+counts).items():
-            design = (trial.model, trial.preprocessing.shape, trial.settings.precision)
+            design = (trial.model, trial.preprocessing, trial.settings.precision)
             on_networks += count * _seconds_per_image(*design, device, trains)
     on_heads, given = 0.0, next(iter(plan.cohorts.values())).features
     for trial, count in (+work.heads).items():
@@ -110,7 +111,7 @@ def seconds_left(
 
 
 def _width(trial: Trial) -> int:
-    network = outline(trial.model, trial.preprocessing.shape, 1)
+    network = outline(trial.model, trial.preprocessing, 1)
     return (network.hidden[0] if trial.encoder and network.hidden else network.head).in_features  # type: ignore[return-value]
 
 
@@ -131,14 +132,17 @@ def _decoding_seconds(plan: Plan) -> float:
 
 @cache
 def _seconds_per_image(
-    model: ModelSettings, shape: tuple[int, ...], precision: str, device: torch.device, trains: bool
+    model: ModelSettings, preprocessing: Preprocessing, precision: str, device: torch.device, trains: bool
 ) -> float:
     """With random weights, on all this machine's threads or on one GPU."""
+    shape, channels = preprocessing.shape, preprocessing.channels
     tune_device(device)
     with torch.random.fork_rng(devices=[]):
-        network = on_device(build_network(model, build_backbone(model, shape), 1), device).train(trains)
+        network = on_device(build_network(model, build_backbone(model, shape, channels), 1), device).train(
+            trains
+        )
         rows = max(2, PIXELS_TIMED[device.type] // prod(shape))
-        images = torch.randn(rows, 1, *shape, device=device)
+        images = torch.randn(rows, channels, *shape, device=device)
 
         def step() -> None:
             with (

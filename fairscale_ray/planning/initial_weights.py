@@ -31,6 +31,7 @@ def find_initial_weights(
     else:
         return None
     design = model.model_dump(include={"name", "pooling", "input_size", "keep_classifier"})
+    design |= model.model_dump(include={"design"}, exclude_none=True)
     name = fingerprint(design, preprocessing.shape, preprocessing.channels, source)
     return InitialWeights(work / "backbones" / f"{name}.safetensors", source)
 
@@ -39,7 +40,9 @@ def find_encoder(
     model: ModelSettings, preprocessing: Preprocessing, precision: Precision, seed: int | None, work: Location
 ) -> Encoder:
     """Of a frozen backbone. `seed` is None unless its weights are random."""
-    design = ModelSettings(**model.model_dump(exclude={*AFTER_BACKBONE, "weights", "pretrained"}))
+    design = ModelSettings(
+        **model.model_dump(exclude={*AFTER_BACKBONE, "weights", "pretrained"}), module=model.module
+    )
     if weights := find_initial_weights(model, preprocessing, work):
         file = weights.file
     else:
@@ -70,7 +73,9 @@ def fetch_initial_weights(model: ModelSettings, preprocessing: Preprocessing, wo
     if weights is None or is_whole(weights.file):
         return
     try:
-        backbone = build_backbone(model, preprocessing.shape, preprocessing.channels, initialise=True)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)  # for whatever the weights leave random
+            backbone = build_backbone(model, preprocessing.shape, preprocessing.channels, initialise=True)
     except InputError:
         raise
     except Exception as error:

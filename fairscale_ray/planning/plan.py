@@ -60,7 +60,9 @@ class Plan:
         self.cohorts[OWN] = thin(self.cohorts[OWN], study.data)  # again, among the images that could be read
         self.folds: list[Fold] = list(range(study.data.split.folds)) if study.data.split.folds else [None]
         self.group_names = _group_names(self.cohorts[OWN])
-        self._rows = {name: as_rows(cohort, self.group_names) for name, cohort in self.cohorts.items()}
+        self._rows = {
+            name: as_rows(cohort, self.group_names, study.data.task) for name, cohort in self.cohorts.items()
+        }
         # Models share these, so each is hashed once and sent to the workers once.
         self._images, self._initial_weights = cache(self._find_images), cache(find_initial_weights)
         self._encoder, self._evaluation = cache(self._find_encoder), cache(self._find_evaluation)
@@ -122,7 +124,7 @@ class Plan:
             seed=seed,
             attribute=study.primary.attribute,
             initial_weights=weights,
-            task=Task.EXCLUSIVE if arm.reads else Task.MULTI_LABEL,
+            task=Task.EXCLUSIVE if arm.reads else study.data.task,
             brain_masks=preprocessing.volumetric and bool(self.cohorts[OWN].rows["mask"].notna().any()),
             encoder=encoder,
         )

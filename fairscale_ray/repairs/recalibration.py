@@ -14,6 +14,7 @@ from fairscale_ray.common.small_cells import enough
 
 Line = tuple[float, float]
 UNCHANGED: Line = (1.0, 0.0)
+LEAST_SCORE = 1e-15
 LEAST_SLOPE = 0.01  # a group's ranking is never reversed or erased
 
 
@@ -37,10 +38,16 @@ def calibrated(
     """`groups` names each row's group. One that is unknown or not stated gets everyone's line."""
     if not calibration:
         return scores
-    lines = np.tile(calibration[EVERYONE], (len(scores), 1, 1))
+    lines = lines_for(groups, calibration)
+    return expit(lines[..., 0] * _logits(scores) + lines[..., 1])
+
+
+def lines_for(groups: np.ndarray | pd.Categorical, calibration: Mapping[str, Sequence[Line]]) -> np.ndarray:
+    """(rows, labels, 2)."""
+    lines = np.tile(calibration[EVERYONE], (len(groups), 1, 1))
     for name, own in calibration.items():
         lines[groups == name] = own
-    return expit(lines[..., 0] * _logits(scores) + lines[..., 1])
+    return lines
 
 
 def _fit_line(labels: np.ndarray, scores: np.ndarray) -> Line:
@@ -59,4 +66,4 @@ def _fit_line(labels: np.ndarray, scores: np.ndarray) -> Line:
 
 
 def _logits(scores: np.ndarray) -> np.ndarray:
-    return logit(np.clip(scores, 1e-15, 1 - 1e-15))
+    return logit(np.clip(scores, LEAST_SCORE, 1 - LEAST_SCORE))

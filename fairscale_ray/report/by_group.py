@@ -2,14 +2,23 @@
 
 import pandas as pd
 
-from fairscale_ray.auditing.metrics import ALL, MACRO
+from fairscale_ray.auditing.metrics import ALL, BALANCED, MACRO
 from fairscale_ray.auditing.population import OR_NOT
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.report.curves import Panel, curves
 from fairscale_ray.report.forests import forest
 from fairscale_ray.report.section import Block, Details, Section, Table
 from fairscale_ray.report.style import legends
-from fairscale_ray.report.summaries import banded, count, featured, levels, main_metrics, where
+from fairscale_ray.report.summaries import (
+    banded,
+    count,
+    featured,
+    levels,
+    main_metrics,
+    pivot,
+    plain_cell,
+    where,
+)
 from fairscale_ray.report.wording import called, heading, label_name, listed, plain_name, plain_value
 
 
@@ -39,7 +48,16 @@ def every_group(audit: Audit, method: str) -> Section:
             ]
             names = [f"{group} ({count(audit, patients[by.attribute, group])})" for group in groups]
             blocks.append(Table(pd.DataFrame(cells, columns=["Finding", *names]), f"By {by.attribute}."))
-    return Section("Every group", blocks)
+    return Section("Every group", [*blocks, *_balanced_accuracy(audit, method)])
+
+
+def _balanced_accuracy(audit: Audit, method: str) -> list[Table]:
+    rows = where(levels(audit), method=method, label=MACRO, attribute=[ALL, *audit.population.attributes])
+    caption = (
+        "Balanced accuracy: how often the true class scores highest, averaged over classes. Within an attribute, only "
+        "classes with enough patients in all its groups count, so compare its groups with each other."
+    )
+    return [Table(pivot(rows, ["attribute", "group"], [BALANCED], plain_cell), caption, 2)]
 
 
 def _for(audit: Audit, method: str) -> str:

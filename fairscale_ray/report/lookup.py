@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from fairscale_ray.auditing.measure import OTHER_MIX
-from fairscale_ray.auditing.metrics import ADJUSTED, ALL, MACRO, NO_RESULT
+from fairscale_ray.auditing.metrics import ADJUSTED, ALL, BALANCED, MACRO, NO_RESULT
 from fairscale_ray.auditing.population import OR_NOT
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.auditing.verdicts import FAIL
@@ -36,6 +36,7 @@ _FURTHER = {
         "auprc",
         "error_rate",
         "selection_rate",
+        BALANCED,
         *NO_RESULT,
     ),
     "Calibration": ("bce", "brier", "ece", "ece_debiased", "calibration_in_the_large"),

@@ -32,7 +32,7 @@ def write_findings(findings: Findings, out: Output) -> None:
 
 def study_sections(findings: Findings) -> list[Section]:
     record, internal = findings.record, findings.audits[0]
-    summary, lookup, opening, *measures, computed = audit_sections(findings.audits, _subject(findings))
+    summary, lookup, opening, *measures, computed = audit_sections(findings.audits, subject_of(findings))
     analyses = [
         probe_section(record.probes, internal),
         network_section(record.attribute_networks),
@@ -56,10 +56,11 @@ def study_sections(findings: Findings) -> list[Section]:
     ]
 
 
-def _subject(findings: Findings) -> Subject:
+def subject_of(findings: Findings, named: str | None = None) -> Subject:
+    """The method that is named, or else the one that was picked."""
     record, audit = findings.record, findings.audits[0]
     study, picked = record.study, picked_method(record.selection)
-    method = picked if picked in audit.methods else audit.methods[0]
+    method = named or (picked if picked in audit.methods else audit.methods[0])
     if study.data.features:
         network = "a head on the features given"
     else:
@@ -67,4 +68,4 @@ def _subject(findings: Findings) -> Subject:
     seeds = plural(sum(model.method == method for model in audit.models), "seed")
     tested = f"{study.data.split.folds} folds" if study.data.split.folds else "the test split"
     described = f"The method {method} ({network}, {seeds}, {tested})"
-    return Subject(str(method), described, choice(study, record.selection))
+    return Subject(str(method), described, choice(study, record.selection) if named in (None, picked) else ())

@@ -8,7 +8,7 @@ import numpy as np
 from fairscale_ray.common.small_cells import FEWEST_PATIENTS, CountRule, enough
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import write_csv
-from fairscale_ray.imaging.load import as_picture
+from fairscale_ray.imaging.load import as_picture, has_colour_axis
 from fairscale_ray.inference.explanation import GRAD_CAM, HISTOGRAM_EDGES, Case, Explanation
 from fairscale_ray.report.section import Block, Figure, Section, Table
 from fairscale_ray.report.style import WIDTH, panels, saved, series, shorten, styled
@@ -31,7 +31,9 @@ def _grid(rows: Mapping[str, Mapping[str, Panel]]) -> matplotlib.figure.Figure:
     for (name, row), line in zip(rows.items(), axes, strict=True):
         line[0].set_ylabel(shorten(name, 26))
         for title, (image, heat) in row.items():
-            if image.ndim == 3:  # the middle axial slice, under the map summed over all slices
+            if has_colour_axis(image):
+                image = as_picture(image).clip(0, 255) / 255
+            elif image.ndim == 3:  # the middle axial slice, under the map summed over all slices
                 image = as_picture(image)
                 heat = None if heat is None else np.rot90(abs(heat).sum(2))
             ax = line[columns.index(title)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fairscale_ray.auditing.disclosure import FINEST
-from fairscale_ray.auditing.metrics import ALL, MACRO, METRICS, MISSING, NO_RESULT
+from fairscale_ray.auditing.metrics import ALL, BALANCED, MACRO, METRICS, MISSING, NO_RESULT
 from fairscale_ray.report.section import Tone
 
 SINGLY = "fails singly"  # but not once the number of checks is allowed for
@@ -98,7 +98,7 @@ def plain_share(metric: str, value: Any) -> Any:
 
 
 def is_rate(metric: str) -> bool:
-    return METRICS[metric].needs == "threshold" or metric in NO_RESULT
+    return METRICS[metric].needs == "threshold" or metric in (*NO_RESULT, BALANCED)
 
 
 def percent(value: float, step: float = 0) -> str:

@@ -15,7 +15,7 @@ from fairscale_ray.common.storage import Location
 from fairscale_ray.common.wholeness import whole_json
 
 # `inspect` and `run` share a study's tables.
-Writer = Literal["audit", "explain", "plan", "predict", "repair", "study"]
+Writer = Literal["audit", "explain", "export", "plan", "predict", "repair", "study"]
 FORMAT_VERSION = 1
 RECORDS = ".fairscale-ray"
 FINDINGS = (

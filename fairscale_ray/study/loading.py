@@ -23,6 +23,8 @@ def load_study(
     """Paths in a study file are relative to that file; those given here, to the working directory."""
     if isinstance(study, Study):
         given = study.model_dump(exclude_unset=True)
+        if study.model.module is not None:  # no dump holds it
+            given["model"] |= {"name": study.model.name, "module": study.model.module}
     elif isinstance(study, Mapping):
         given = dict(study)
     else:

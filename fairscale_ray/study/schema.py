@@ -66,6 +66,7 @@ class Study(Settings):
             return given
         data = DataSettings.model_validate(given["data"])
         shared = data.model_dump(include={"labels", "attributes", "equalize", "encoding"})
+        shared |= data.model_dump(include={"class_column"}, exclude_none=True)
         shared["image_size"] = data.shape
         cohorts = {
             name: shared | own if isinstance(own, dict) else own for name, own in given["external"].items()
@@ -110,7 +111,10 @@ class Study(Settings):
         if self.select.rule == "within-margin" and self.audit.margin is None:
             raise ValueError("select.rule: within-margin needs audit.margin")
         references = {
-            "audit.primary.label": ([self.audit.primary.label], self.data.labels),
+            "audit.primary.label": (
+                [self.audit.primary.label] * (not self.data.awaits_classes),
+                self.data.labels,
+            ),
             "audit.primary.attribute": ([self.audit.primary.attribute], self.attributes),
             "audit.reference": ([self.audit.reference], names),
             "shortcuts.networks": (self.shortcuts.networks, self.attributes),
@@ -121,6 +125,15 @@ class Study(Settings):
                 if value is not None and value not in choices:
                     raise ValueError(f"{key}: the study has no {value!r}. {suggest(value, choices)}")
         return self
+
+    def with_data(self, data: DataSettings) -> Self:
+        """Once its table has said what the labels are. Every external cohort has the same."""
+        classes = data.model_dump(include={"labels", "class_column"})
+        external = {
+            name: cohort.model_copy(update=classes) if data.labels != self.data.labels else cohort
+            for name, cohort in self.external.items()
+        }
+        return self.model_copy(update={"data": data, "external": external})
 
     @property
     def attributes(self) -> dict[str, str]:

@@ -8,14 +8,14 @@ import pandas as pd
 
 from fairscale_ray.analysis.findings import Findings
 from fairscale_ray.analysis.record import ModelRecord
-from fairscale_ray.auditing.metrics import ALL, MEAN
+from fairscale_ray.auditing.metrics import ALL, BALANCED, MEAN
 from fairscale_ray.auditing.result import TABLES, Audit, shared_table
 from fairscale_ray.common.errors import RunError
 from fairscale_ray.common.tables import csv_text
 from fairscale_ray.tracking.store import Tracker, metric_name, shared
 
-LOGGED = ["auroc", "tpr", "fpr", "precision", "error_rate", "bce", "ece"]
-LOGGED_BY_GROUP = ["auroc", "tpr", "fpr"]
+LOGGED = ["auroc", "tpr", "fpr", "precision", "error_rate", "bce", "ece", BALANCED]
+LOGGED_BY_GROUP = ["auroc", "tpr", "fpr", BALANCED]
 Values = Mapping[tuple[str, str], dict[str, float]]
 
 

@@ -34,7 +34,9 @@ def fit_head(features: TrialFeatures, train: Rows, validation: Rows, ridge: floa
     if later := [method for method in methods if method.overrides("second_stage")]:
         others = [spec.build() for spec in trial.methods if not spec.kind.overrides("second_stage")]
         head, seen = solver.fit(others, *examples, ridge).head, features.of(train)
-        first = FirstStage(train, head(torch.from_numpy(seen)).detach().numpy(), read_only(seen))
+        first = FirstStage(
+            train, train.log_odds(head(torch.from_numpy(seen)).detach().numpy()), read_only(seen)
+        )
         for method in later:
             method.second_stage(first)
     return solver.fit(methods, *examples, ridge)

@@ -11,6 +11,7 @@ from fairscale_ray.models.backbones.base import Backbone
 from fairscale_ray.models.backbones.registry import build_backbone
 from fairscale_ray.models.model import unpack_weights
 from fairscale_ray.models.settings import ModelSettings, Precision
+from fairscale_warp import Level
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Encoder:
         return f"encoder-{hashlib.sha256(self.weights.read_bytes()).hexdigest()[:16]}.safetensors"
 
     @cached_property
-    def normalisation(self) -> tuple[float, float]:
+    def normalisation(self) -> tuple[Level, Level]:
         """The mean and standard deviation that it expects of pixels."""
         backbone = build_backbone(self.design, self.shape, self.channels)
         return backbone.mean, backbone.std
@@ -43,7 +44,7 @@ class Encoder:
     def store(self, view: View) -> FeatureStore:
         if self.weights is None:
             return FeatureStore(self.root)
-        name = fingerprint(self.name, self.design.stated(), self.shape, self.precision)
+        name = fingerprint(self.name, self.design.stated(), self.channels.before(self.shape), self.precision)
         return FeatureStore(self.root / name / view.name)
 
     def load(self) -> Backbone:

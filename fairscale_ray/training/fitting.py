@@ -137,7 +137,9 @@ class Trainer:
                 file.write_bytes(pack_weights(loop.network))
         logits, features = loop.feed.outputs(loop.network, train, with_features=True)
         for method in later:
-            method.second_stage(FirstStage(train, logits.numpy(), read_only(features.numpy())))
+            method.second_stage(
+                FirstStage(train, train.log_odds(logits.numpy()), read_only(features.numpy()))
+            )
         return methods
 
     def _card(self, routes: tuple[str, ...], ridges: list[float]) -> ModelCard:

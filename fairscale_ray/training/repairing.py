@@ -51,7 +51,8 @@ class CachedLayer(LastLayer):
         return solver.fit(fixed, self._examples(train), self._examples(validation), trial.settings.ridge).head
 
     def held_out(self) -> tuple[Rows, np.ndarray]:
-        logits, joining = self._on_validation(self.network().classify), self._joining
+        log_odds, joining = self.train.log_odds, self._joining
+        logits = log_odds(self._on_validation(self.network().classify))
         if not len(joining):
             return self.validation, logits
 
@@ -60,9 +61,9 @@ class CachedLayer(LastLayer):
 
         rows = self.train.take(joining)
         if self.cached.trial.converges:
-            more = self.own_memory.keep("logits", lambda: self._crossed(logits_without))
+            more = log_odds(self.own_memory.keep("logits", lambda: self._crossed(logits_without)))
         else:
-            own = self.head(self._seen(rows)).detach().numpy()
+            own = log_odds(self.head(self._seen(rows)).detach().numpy())
             labels, more = on_validation_scale(rows.labels, own, self.validation.labels, logits)
             rows = replace(rows, labels=labels)
         return rows.joined(self.validation), np.concatenate([more, logits])

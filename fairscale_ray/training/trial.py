@@ -132,9 +132,9 @@ class Trial:
     def views(self) -> list[View]:
         """Those of the training images that a frozen backbone embeds."""
         distortions = self.distortions
-        if not (distortions.kinds or distortions.jitter):
+        if not (distortions.kinds or distortions.jitters):
             return [PLAIN]
-        draws = 1 if distortions.fixed and not distortions.jitter else self.settings.views
+        draws = 1 if distortions.fixed and not distortions.jitters else self.settings.views
         return [View(distortions=distortions, draw=draw) for draw in range(draws)]
 
     def store(self, view: View, route: int = 0) -> FeatureStore:
@@ -147,7 +147,7 @@ class Trial:
     def depends_on_workers(self) -> bool:
         if self.converges:
             return False
-        network = outline(self.model, self.preprocessing.shape, len(self.train.rows.label_names))
+        network = outline(self.model, self.preprocessing, len(self.train.rows.label_names))
         return self.settings.epochs > 0 and network.depends_on_workers
 
     @cached_property

@@ -60,7 +60,7 @@ def _embed(evaluations: Sequence[Evaluation], model: Model | None, group: Proces
     by_route = group.broadcast(for_own_networks(evaluations, read_card(folder)) if group.is_leader else [])
     if not any(by_route):
         return
-    model = model or Model.load(folder, group.device)
+    model = model or Model.load(folder, group.device, evaluations[0].trial.model.module)
     card = model.card
     scorer = Scorer.of(group.device, card.mean, card.std, card.precision)
     for network, embeddings in zip(model.networks, by_route, strict=True):

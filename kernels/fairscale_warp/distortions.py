@@ -8,7 +8,10 @@ import numpy as np
 from fairscale_warp.splitmix import INCREMENT, mix
 
 KINDS = ("rotation", "shear", "scale", "fisheye")
-DRAWS = 12  # uniform numbers per image: the kind, three for the distortion, the rest for the jitter
+DRAWS = (
+    16  # uniform numbers per image: the kind, three for the distortion, eight for the jitter, four for colour
+)
+LUMA = np.array([0.299, 0.587, 0.114])
 PICTURE_PLANE = (1, 2)
 VOLUME_PLANES = ((1, 2), (0, 2), (0, 1))
 
@@ -135,6 +138,25 @@ class Jitter:
 
 
 @dataclass(frozen=True)
+class ColourJitter:
+    """Each but `hue` is the most that its factor lies from 1. `hue` is a share of a full turn about grey."""
+
+    brightness: float = 0.0
+    contrast: float = 0.0
+    saturation: float = 0.0
+    hue: float = 0.0
+
+    def tints(self, draws: np.ndarray) -> np.ndarray:
+        signed = (2 * draws - 1) * (self.brightness, self.contrast, self.saturation, self.hue)
+        brightness, contrast, saturation, hue = signed.T[..., None, None]
+        to_grey, across = np.tile(LUMA, (3, 1)), np.cross(np.eye(3), np.ones(3) / np.sqrt(3))
+        turn = np.eye(3) + np.sin(2 * np.pi * hue) * across + (1 - np.cos(2 * np.pi * hue)) * across @ across
+        weights = (1 + brightness) * (1 + contrast) * (np.eye(3) + saturation * (np.eye(3) - to_grey)) @ turn
+        levels = np.broadcast_to(-contrast * 127.5, (len(draws), 3, 1))
+        return np.concatenate([weights, levels], axis=2).reshape(len(draws), -1)
+
+
+@dataclass(frozen=True)
 class Distortions:
     """One of `kinds` per image, drawn uniformly. Strength 1 gives the ranges of Wang et al."""
 
@@ -142,6 +164,11 @@ class Distortions:
     strength: float = 1.0
     fixed: bool = False  # the same draw in every epoch, as if distorted once and stored
     jitter: Jitter | None = None
+    colour: ColourJitter | None = None
+
+    @property
+    def jitters(self) -> bool:
+        return bool(self.jitter or self.colour)
 
     def draw(self, keys: np.ndarray, shape: Sequence[int], seed: int, epoch: int) -> np.ndarray:
         """Coefficients for the images with these keys, whatever batch or worker they fall in."""
@@ -168,6 +195,8 @@ class Distortions:
             axes = jitter[:, :3, :3] @ rows[:, :15].reshape(-1, 3, 5)
             axes[:, :, 4] += jitter[:, :3, 3]
             rows[:, :15] = axes.reshape(-1, 15)
+        if self.colour:
+            rows = np.hstack([rows, self.colour.tints(draws[:, 12:])])
         return rows.astype(np.float32)
 
     def _distort(self, kind: str, draws: np.ndarray, shape: Sequence[int]) -> np.ndarray:

@@ -1,6 +1,8 @@
 """The warp on a GPU: one program per output tile."""
 
+from collections.abc import Sequence
 from types import FunctionType
+from typing import Any
 
 import torch
 import triton
@@ -9,9 +11,9 @@ import triton.language as tl
 from fairscale_warp import geometry
 
 # Triton wants its language among a function's globals, so the geometry's code is given this module's.
-magnification, source, blend = (
+magnification, source, blend, mixed = (
     triton.jit(FunctionType(function.__code__, globals()))
-    for function in (geometry.magnification, geometry.source, geometry.blend)
+    for function in (geometry.magnification, geometry.source, geometry.blend, geometry.mixed)
 )
 COEFFICIENTS, LENS, PER_AXIS = map(tl.constexpr, (geometry.COEFFICIENTS, geometry.LENS, geometry.PER_AXIS))
 TILE_HEIGHT, TILE_WIDTH, WARPS = 8, 32, 1
@@ -58,6 +60,31 @@ def _bilinear(
 
 
 @triton.jit
+def _tile(
+    height: tl.constexpr, width: tl.constexpr, tile_height: tl.constexpr, tile_width: tl.constexpr
+) -> tuple:
+    """This program's plane, rows and columns."""
+    across: tl.constexpr = (width + tile_width - 1) // tile_width
+    tiles: tl.constexpr = (height + tile_height - 1) // tile_height * across
+    tile, plane = tl.program_id(0) % tiles, tl.program_id(0) // tiles
+    j = tile // across * tile_height + tl.arange(0, tile_height)[:, None]
+    i = tile % across * tile_width + tl.arange(0, tile_width)[None, :]
+    return plane, j, i
+
+
+@triton.jit
+def _place(
+    c: tl.tensor, z: tl.tensor, y: tl.tensor, x: tl.tensor, height: tl.constexpr, width: tl.constexpr
+) -> tuple:
+    lens = c + LENS
+    dz, dy, dx = z - tl.load(lens), y - tl.load(lens + 1), x - tl.load(lens + 2)
+    zoom = magnification(dz, dy, dx, tl.load(lens + 3), tl.load(lens + 4), tl.load(lens + 5))
+    row, down = _cell(c + PER_AXIS, z, y, x, zoom, height)
+    column, right = _cell(c + 2 * PER_AXIS, z, y, x, zoom, width)
+    return zoom, row, column, down, right
+
+
+@triton.jit
 def warp_kernel(
     volumes: tl.tensor,
     coefficients: tl.tensor,
@@ -70,20 +97,11 @@ def warp_kernel(
     tile_height: tl.constexpr,
     tile_width: tl.constexpr,
 ) -> None:
-    across: tl.constexpr = (width + tile_width - 1) // tile_width
-    tiles: tl.constexpr = (height + tile_height - 1) // tile_height * across
-    tile, plane = tl.program_id(0) % tiles, tl.program_id(0) // tiles
+    plane, j, i = _tile(height, width, tile_height, tile_width)
     image = plane // depth
-    j = tile // across * tile_height + tl.arange(0, tile_height)[:, None]
-    i = tile % across * tile_width + tl.arange(0, tile_width)[None, :]
     z, y, x = (plane % depth).to(tl.float32), j.to(tl.float32), i.to(tl.float32)
-
     c = coefficients + image * COEFFICIENTS
-    lens = c + LENS
-    dz, dy, dx = z - tl.load(lens), y - tl.load(lens + 1), x - tl.load(lens + 2)
-    zoom = magnification(dz, dy, dx, tl.load(lens + 3), tl.load(lens + 4), tl.load(lens + 5))
-    row, down = _cell(c + PER_AXIS, z, y, x, zoom, height)
-    column, right = _cell(c + 2 * PER_AXIS, z, y, x, zoom, width)
+    zoom, row, column, down, right = _place(c, z, y, x, height, width)
     volume = volumes + image.to(tl.int64) * (depth * height * width)
     if depth == 1:
         value = _bilinear(volume, True, row, column, down, right, height, width)
@@ -99,11 +117,68 @@ def warp_kernel(
     tl.store(target, value * gain + bias, mask=(j < height) & (i < width))
 
 
-def warp_volumes(volumes: torch.Tensor, coefficients: torch.Tensor, gain: float, bias: float) -> torch.Tensor:
-    """Runs on the current CUDA stream."""
-    count, depth, height, width = volumes.shape
-    out = torch.empty(volumes.shape, dtype=torch.float32, device=volumes.device)
-    programs = count * depth * triton.cdiv(height, TILE_HEIGHT) * triton.cdiv(width, TILE_WIDTH)
-    arguments = (volumes.contiguous(), coefficients.float().contiguous(), out, gain, bias)
-    warp_kernel[(programs,)](*arguments, depth, height, width, TILE_HEIGHT, TILE_WIDTH, num_warps=WARPS)
+@triton.jit
+def _tinted(red: tl.tensor, green: tl.tensor, blue: tl.tensor, tint: tl.tensor) -> tl.tensor:
+    level = mixed(red, green, blue, tl.load(tint), tl.load(tint + 1), tl.load(tint + 2), tl.load(tint + 3))
+    return tl.minimum(tl.maximum(level, 0.0), 255.0)
+
+
+@triton.jit
+def colour_kernel(
+    pictures: tl.tensor,
+    coefficients: tl.tensor,
+    out: tl.tensor,
+    red_gain: float,
+    green_gain: float,
+    blue_gain: float,
+    red_bias: float,
+    green_bias: float,
+    blue_bias: float,
+    per_image: tl.constexpr,
+    height: tl.constexpr,
+    width: tl.constexpr,
+    tile_height: tl.constexpr,
+    tile_width: tl.constexpr,
+) -> None:
+    image, j, i = _tile(height, width, tile_height, tile_width)
+    c, start = coefficients + image * per_image, image.to(tl.int64) * (3 * height * width)
+    _, row, column, down, right = _place(c, 0.0, j.to(tl.float32), i.to(tl.float32), height, width)
+    red = _bilinear(pictures + start, True, row, column, down, right, height, width)
+    green = _bilinear(pictures + start + height * width, True, row, column, down, right, height, width)
+    blue = _bilinear(pictures + start + 2 * height * width, True, row, column, down, right, height, width)
+    if per_image > COEFFICIENTS:
+        tint = c + COEFFICIENTS
+        red, green, blue = (
+            _tinted(red, green, blue, tint),
+            _tinted(red, green, blue, tint + 4),
+            _tinted(red, green, blue, tint + 8),
+        )
+    target, inside = out + start + (j * width + i), (j < height) & (i < width)
+    tl.store(target, red * red_gain + red_bias, mask=inside)
+    tl.store(target + height * width, green * green_gain + green_bias, mask=inside)
+    tl.store(target + 2 * height * width, blue * blue_gain + blue_bias, mask=inside)
+
+
+def _launch(
+    kernel: Any, planes: int, images: torch.Tensor, coefficients: torch.Tensor, *values: float
+) -> torch.Tensor:
+    """On the current CUDA stream."""
+    height, width = images.shape[-2:]
+    out = torch.empty(images.shape, dtype=torch.float32, device=images.device)
+    programs = planes * triton.cdiv(height, TILE_HEIGHT) * triton.cdiv(width, TILE_WIDTH)
+    arguments = (images.contiguous(), coefficients.float().contiguous(), out, *values)
+    kernel[(programs,)](*arguments, height, width, TILE_HEIGHT, TILE_WIDTH, num_warps=WARPS)
     return out
+
+
+def warp_volumes(volumes: torch.Tensor, coefficients: torch.Tensor, gain: float, bias: float) -> torch.Tensor:
+    count, depth = volumes.shape[:2]
+    return _launch(warp_kernel, count * depth, volumes, coefficients, gain, bias, depth)
+
+
+def warp_colours(
+    pictures: torch.Tensor, coefficients: torch.Tensor, gains: Sequence[float], biases: Sequence[float]
+) -> torch.Tensor:
+    return _launch(
+        colour_kernel, len(pictures), pictures, coefficients, *gains, *biases, coefficients.shape[1]
+    )

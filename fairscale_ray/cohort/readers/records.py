@@ -31,6 +31,8 @@ class Records:
     time: pd.Series | None = None
     """Orders one patient's images."""
     exclusions: dict[str, pd.Series] = field(default_factory=dict)
+    class_column: str | None = None
+    """If the findings are its classes."""
 
 
 def wants(settings: DataSettings, column: str) -> bool:

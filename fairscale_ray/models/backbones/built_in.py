@@ -19,7 +19,7 @@ def settled(settings: ModelSettings, shape: Sequence[int]) -> ModelSettings:
 def build(request: Request) -> Backbone:
     layers, width = NETWORKS[request.settings.name](request.channels, request.shape)
     module = nn.Sequential(*layers, nn.Flatten())
-    return Backbone(module, width, unwrapped=request.fill(module))
+    return Backbone(module, width, *request.levels([0.5], [0.25]), unwrapped=request.fill(module))
 
 
 def _small(channels: int, shape: Sequence[int]) -> tuple[list[nn.Module], int]:

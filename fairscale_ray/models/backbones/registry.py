@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import torch
 
-from fairscale_ray.imaging.settings import Channels
+from fairscale_ray.imaging.settings import Channels, Preprocessing
 from fairscale_ray.models.backbones import built_in
 from fairscale_ray.models.backbones.base import Backbone, Request
 from fairscale_ray.models.network import Network
-from fairscale_ray.models.settings import GIVEN_FEATURES, ModelSettings
+from fairscale_ray.models.settings import GIVEN_FEATURES, OWN, ModelSettings
 
 
 class Family(NamedTuple):
@@ -35,11 +35,19 @@ FAMILIES = (
     ),
     Family("monai_models", lambda name, axes: axes == 3, False),
     Family("torchvision_models", lambda name, axes: name.startswith("torchvision/"), True),
+    Family(
+        "transformers_models",
+        lambda name, axes: "/" in name and not name.startswith(("hf-hub:", "hf_hub:")),
+        True,
+    ),
     Family("timm_models", lambda name, axes: True, True),
 )
+_OWN_FAMILY = Family("own_models", lambda name, axes: True, True)
 
 
 def family_of(settings: ModelSettings, shape: Sequence[int]) -> Family:
+    if settings.module is not None or str(settings.design).startswith(OWN):
+        return _OWN_FAMILY
     return next(family for family in FAMILIES if family.takes(settings.name, len(shape)))
 
 
@@ -80,7 +88,8 @@ def build_network(settings: ModelSettings, backbone: Backbone, outputs: int) -> 
 
 
 @cache
-def outline(settings: ModelSettings, shape: tuple[int, ...], outputs: int) -> Network:
+def outline(settings: ModelSettings, preprocessing: Preprocessing, outputs: int) -> Network:
     """The network's layers, to be looked at. Building it leaves the random state as it was."""
     with torch.random.fork_rng(devices=[]):
-        return build_network(settings, build_backbone(settings, shape), outputs).to("meta")
+        backbone = build_backbone(settings, preprocessing.shape, preprocessing.channels)
+        return build_network(settings, backbone, outputs).to("meta")

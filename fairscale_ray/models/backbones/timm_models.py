@@ -1,5 +1,6 @@
 """timm's networks: how they pool, what size they take, and loading them."""
 
+import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,15 +19,17 @@ from torch.nn.modules.module import register_module_module_registration_hook
 from fairscale_ray.common.errors import InputError, suggest
 from fairscale_ray.models.backbones import built_in
 from fairscale_ray.models.backbones.base import Backbone, Request
+from fairscale_ray.models.backbones.hub import hub_json
 from fairscale_ray.models.settings import ModelSettings
 from fairscale_ray.models.weights import Misfit, State
 
 
 def settled(settings: ModelSettings, shape: Sequence[int]) -> ModelSettings:
-    if not timm.is_model(settings.name):
+    settings = _described(settings)
+    if not timm.is_model(_source(settings).architecture):
         names = [*built_in.NETWORKS, *timm.list_models()]
         raise InputError(f"model.name: unknown {settings.name!r}. {suggest(settings.name, names)}")
-    native, patch, is_plain_vit = _design(settings.name)
+    native, patch, is_plain_vit = _design(_source(settings))
     settings = settings.pooled(native)
     if settings.pooling == "token+avg" and (settings.keep_classifier or not is_plain_vit):
         raise InputError("model.pooling: token+avg is for a plain ViT without its classifier. Use token.")
@@ -37,9 +40,14 @@ def settled(settings: ModelSettings, shape: Sequence[int]) -> ModelSettings:
 
 def for_linear_head(settings: ModelSettings) -> ModelSettings:
     """A class token leaves out much that the patches hold, and a frozen encoder cannot learn to fetch it."""
-    if settings.pooling != "native" or settings.keep_classifier or not timm.is_model(settings.name):
+    settings = _described(settings)
+    if (
+        settings.pooling != "native"
+        or settings.keep_classifier
+        or not timm.is_model(_source(settings).architecture)
+    ):
         return settings
-    native, _, is_plain_vit = _design(settings.name)
+    native, _, is_plain_vit = _design(_source(settings))
     return (
         settings.model_copy(update={"pooling": "token+avg"})
         if is_plain_vit and native == "token"
@@ -53,13 +61,58 @@ def build(request: Request) -> Backbone:
     if size not in (None, request.shape):
         module.register_forward_pre_hook(partial(_resize, size))
     unwrapped = request.fill(module, partial(_load, request))
-    mean, std = (float(torch.tensor(module.pretrained_cfg[key]).mean()) for key in ("mean", "std"))
+    mean, std = request.levels(module.pretrained_cfg["mean"], module.pretrained_cfg["std"])
     if request.settings.keep_classifier:
         return Backbone(nn.Sequential(module, nn.ReLU()), module.num_classes, mean, std, unwrapped)
     if request.settings.pooling == "token+avg":
         module.forward_head = partial(_token_and_mean, module.num_prefix_tokens)
         return Backbone(module, 2 * module.num_features, mean, std, unwrapped)
     return Backbone(module, module.head_hidden_size, mean, std, unwrapped)
+
+
+class _Source(NamedTuple):
+    architecture: str
+    design: str | None
+    """Of an `hf-hub:` name: its arguments and its pretrained configuration."""
+
+    def create(self, pretrained: bool = False, **options: Any) -> Any:
+        return timm.create_model(self.architecture, pretrained, **self._arguments | options)
+
+    @property
+    def config(self) -> Any:
+        stated = self._arguments.get("pretrained_cfg")
+        return (
+            timm.models.PretrainedCfg(**stated)
+            if stated
+            else timm.models.get_pretrained_cfg(self.architecture)
+        )
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        return json.loads(self.design)["arguments"] if self.design else {}
+
+
+def _source(settings: ModelSettings) -> _Source:
+    return _Source(
+        json.loads(settings.design)["architecture"] if settings.design else settings.name, settings.design
+    )
+
+
+def _described(settings: ModelSettings) -> ModelSettings:
+    prefix, _, repository = settings.name.partition(":")
+    if settings.design or prefix not in ("hf-hub", "hf_hub"):
+        return settings
+    config = hub_json(repository, "config.json")
+    if "architecture" not in config:
+        raise InputError(
+            f"model.name: {repository} is no timm model. For a transformers model, leave out {prefix}:"
+        )
+    kept = ("input_size", "fixed_input_size", "mean", "std", "num_classes", "first_conv", "classifier")
+    stated = config | config.get("pretrained_cfg", {})
+    pretrained = {key: stated[key] for key in kept if key in stated} | {"hf_hub_id": repository}
+    arguments = {**config.get("model_args", {}), "pretrained_cfg": pretrained}
+    design = {"architecture": config["architecture"], "arguments": arguments}
+    return settings.model_copy(update={"design": json.dumps(design, sort_keys=True)})
 
 
 def _token_and_mean(first_patch: int, tokens: Tensor) -> Tensor:
@@ -74,10 +127,10 @@ class _Design(NamedTuple):
 
 
 @cache
-def _design(name: str) -> _Design:
+def _design(source: _Source) -> _Design:
     try:
         with torch.device("meta"):  # takes no memory and draws no random numbers
-            module = timm.create_model(name, num_classes=0)
+            module = source.create(num_classes=0)
     except RuntimeError as error:
         raise InputError(f"model.name: {error} timm.list_pretrained() gives the names and tags.") from None
     pooling = getattr(module, "global_pool", None)
@@ -102,10 +155,11 @@ def _patch_size(module: nn.Module) -> tuple[int, int]:
 
 def _cached_weights(request: Request) -> dict[str, Any]:
     """timm would ask the hub even about weights that it already has."""
-    config = timm.models.get_pretrained_cfg(request.settings.name)
+    config = _source(request.settings).config
     if not (request.pretrained and config and config.hf_hub_id):
         return {}
-    cached = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
+    name, _, revision = config.hf_hub_id.partition("@")
+    cached = try_to_load_from_cache(name, "model.safetensors", revision=revision or None)
     return {"file": cached, "custom_load": False} if isinstance(cached, str) else {}
 
 
@@ -141,19 +195,19 @@ def _misfits() -> Iterator[list[Misfit]]:
 
 def _create(request: Request, pretrained: bool, source: dict[str, Any]) -> Any:
     settings = request.settings
-    config = timm.models.get_pretrained_cfg(settings.name)
+    config = _source(settings).config
     options: dict[str, Any] = {} if settings.keep_classifier else {"num_classes": 0}
     if _repooled(settings):
         options["global_pool"] = settings.pooling
     if config and config.fixed_input_size:
         options["img_size"] = settings.input_size or request.shape
-    return timm.create_model(
-        settings.name, pretrained, in_chans=int(request.channels), pretrained_cfg_overlay=source, **options
+    return _source(settings).create(
+        pretrained, in_chans=int(request.channels), pretrained_cfg_overlay=source, **options
     )
 
 
 def _repooled(settings: ModelSettings) -> bool:
-    return settings.pooling not in ("native", "token+avg", _design(settings.name).pooling)
+    return settings.pooling not in ("native", "token+avg", _design(_source(settings)).pooling)
 
 
 def _resize(size: tuple[int, int], _: nn.Module, inputs: tuple[Tensor]) -> Tensor:

@@ -7,7 +7,7 @@ from torchvision import models
 
 from fairscale_ray.common.errors import InputError, suggest
 from fairscale_ray.imaging.settings import Channels
-from fairscale_ray.models.backbones.base import Backbone, Request, with_fixed_design
+from fairscale_ray.models.backbones.base import IMAGENET, Backbone, Request, with_fixed_design
 from fairscale_ray.models.settings import ModelSettings
 
 IMAGENET_GREY = (0.449, 0.226)
@@ -34,4 +34,5 @@ def build(request: Request) -> Backbone:
     else:
         module.set_submodule(path, nn.Identity())
         whole, width = nn.Sequential(_ToColour(), module), last.in_features
-    return Backbone(whole, width, *IMAGENET_GREY, unwrapped=request.fill(module))
+    mean, std = IMAGENET if request.channels is Channels.COLOUR else IMAGENET_GREY
+    return Backbone(whole, width, mean, std, unwrapped=request.fill(module))
