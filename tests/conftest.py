@@ -7,6 +7,7 @@ from hypothesis import settings
 from fairscale_ray.common.quiet import NO_TELEMETRY
 
 os.environ.update(NO_TELEMETRY, OMP_NUM_THREADS="1")  # the networks here are too small to gain from threads
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "60"  # the hub's client overflows on a very large one
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):  # never a cluster or a server of the user's
     os.environ.pop(name, None)
 # Nor a real bucket, or the metadata address that AWS's client asks for credentials.

@@ -11,7 +11,7 @@ from fairscale_ray.feed.pipeline import pipeline
 from fairscale_ray.methods import METHODS
 from fairscale_ray.methods.objective import Objective
 from fairscale_ray.training.process_group import ProcessGroup
-from fairscale_warp import KINDS, Distortions, Jitter, warp
+from fairscale_warp import KINDS, ColourJitter, Distortions, Jitter, warp
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 GPU = torch.device("cuda:0")
@@ -30,7 +30,18 @@ def test_the_feed_gives_the_cpus_pixels_batch_after_batch(shape):
         np.testing.assert_allclose(found[:, 0].cpu(), expected, atol=0.01)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("colour", [None, ColourJitter(0.4, 0.4, 0.4, 0.1)])
+def test_the_feed_gives_the_cpus_colours(colour):
+    images, levels = (
+        np.random.default_rng(0).integers(0, 256, (16, 3, 37, 91), np.uint8),
+        ((0.4, 0.5, 0.6), (0.2, 0.3, 0.4)),
+    )
+    coefficients = Distortions(KINDS, colour=colour).draw(np.arange(16), (37, 91), 0, 0)
+    found = pipeline(GPU, *levels)(images, coefficients)
+    np.testing.assert_allclose(found.cpu(), warp(images, coefficients, *levels), atol=0.01)
+
+
+@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"colour-jitter"}))
 def test_no_method_makes_the_host_wait(name, tmp_path_factory):
     (planned,) = local.plan(tmp_path_factory.getbasetemp(), {"methods": [name]})[1]
     rows, part = planned.trial.train.rows, planned.candidate.methods[0].build()

@@ -92,9 +92,8 @@ class MaskSettings(Settings):
     folder: str | None = None
     """A folder of mask images or volumes, relative to `root`."""
     names: Names = Field(("{name}",), min_length=1)
-    """Mask names in `folder`, without extension: `{name}_mask`,
-    or several to join, such as `[left/{name}, right/{name}]`
-    or SPM's `[c1{name}, c2{name}]`."""
+    """Mask names in `folder`, without extension: `{name}_mask`, or several to join, such as
+    `["left/{name}", "right/{name}"]` or SPM's `["c1{name}", "c2{name}"]`."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -10,10 +10,11 @@ from fairscale_ray.common.side_by_side import side_by_side
 from fairscale_ray.common.storage import Location
 from fairscale_ray.imaging.files import HEADER_COLUMNS, is_dicom
 
+HEADER_BYTES = 1 << 18  # read at once, since pydicom's many small reads would each be a request to a bucket
 _TAGS = ["PatientID", "PatientSex", "PatientAge", "ViewPosition", "PatientBirthDate", "StudyDate"]
 
 
-def read_headers(paths: Sequence[str | None]) -> pd.DataFrame:
+def read_headers(paths: Sequence[str]) -> pd.DataFrame:
     """`patient, sex, age, view` for each path. Blank where a header has none, or the file is no readable DICOM."""
     stated = pd.DataFrame(side_by_side(_tags, paths), columns=_TAGS).astype("str").replace("", None)
     born, seen = (pd.to_datetime(stated[tag], format="%Y%m%d", errors="coerce") for tag in _TAGS[-2:])
@@ -25,25 +26,23 @@ def read_headers(paths: Sequence[str | None]) -> pd.DataFrame:
 
 
 def is_monochrome(data: bytes) -> bool:
-    return str(
-        _header(io.BytesIO(data), ["PhotometricInterpretation"]).get("PhotometricInterpretation")
-    ).startswith("MONO")
+    return "".join(_header(data, ["PhotometricInterpretation"]).values()).startswith("MONO")
 
 
-def _tags(path: str | None) -> dict[str, str]:
+def _tags(path: str) -> dict[str, str]:
     try:
-        with Location.of(path or "").open() as stream:
-            if not is_dicom(stream.read(132)):
-                return {}
-            stream.seek(0)
-            return _header(io.BufferedReader(stream), _TAGS)
+        with Location.of(path).open() as stream:
+            start = stream.read(HEADER_BYTES)
     except OSError:
         return {}
+    return _header(start, _TAGS) if is_dicom(start) else {}
 
 
-def _header(stream: io.BufferedIOBase, tags: list[str]) -> dict[str, str]:
+def _header(data: bytes, tags: list[str]) -> dict[str, str]:
     try:
-        dataset = pydicom.dcmread(stream, stop_before_pixels=True, force=True, specific_tags=tags)  # type: ignore[arg-type]
+        dataset = pydicom.dcmread(
+            io.BytesIO(data), stop_before_pixels=True, force=True, specific_tags=[*tags]
+        )
         return {tag: str(dataset.get(tag) or "").strip() for tag in tags}
     except Exception:  # of any type, for a damaged file; decoding it names the cause
         return {}
