@@ -9,8 +9,9 @@ from benchmarks import plain
 from benchmarks.timing import row, seconds
 from fairscale_ray.cohort.phantom import draw_brain, draw_chest
 from fairscale_ray.feed.pipeline import DaliPipeline
+from fairscale_ray.models.backbones.base import IMAGENET
 from fairscale_ray.models.devices import tune_device
-from fairscale_warp import KINDS, Distortions
+from fairscale_warp import KINDS, ColourJitter, Distortions
 
 CPU, BATCH = torch.device("cpu"), 32
 TABLE = ((np.arange(256) / 255 - plain.MEAN) / plain.STD).astype(np.float32)
@@ -107,6 +108,24 @@ def pictures(size):
         )
 
 
+def colours(size):
+    """The peer is our own grey, so the target, a cost of at most three times that, is a ratio of 0.33 or more."""
+    images, keys = (
+        np.random.default_rng(0).integers(0, 256, (BATCH, 3, size, size), np.uint8),
+        np.arange(BATCH),
+    )
+
+    def timed(feed, batch, distortions):
+        return seconds(
+            lambda: [feed(batch, distortions.draw(keys, (size, size), 0, epoch)) for epoch in range(8)], 7
+        )
+
+    grey = timed(DaliPipeline(CPU, plain.MEAN, plain.STD), images[:, 0].copy(), Distortions(KINDS))
+    for name, jitter in (("Colour", None), ("Colour with its jitter", ColourJitter(0.2, 0.2, 0.2, 0.02))):
+        ours = timed(DaliPipeline(CPU, *IMAGENET), images, Distortions(KINDS, colour=jitter))
+        yield row(f"{name} through DALI, {size} px", "our own grey", ours, grey, None, 8 * BATCH)
+
+
 def volumes():
     import SimpleITK
     import torchio
@@ -136,4 +155,5 @@ def measure():
     tune_device(CPU)  # the allocator's settings, for the peers too
     for size in (128, 224, 512):
         yield from pictures(size)
+        yield from colours(size)
     yield from volumes()

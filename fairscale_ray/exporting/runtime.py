@@ -3,6 +3,7 @@
 import re
 from importlib.metadata import version
 from pathlib import Path
+from platform import python_version
 
 from fairscale_ray.imaging.settings import Preprocessing
 
@@ -32,6 +33,5 @@ def runtime_files(preprocessing: Preprocessing) -> dict[str, str]:
         for folder in ("", "common/", "imaging/")
     }
     libraries = (*_FOR_ALL, *(_FOR_VOLUMES if preprocessing.volumetric else _FOR_DICOM))
-    return files | {
-        "requirements.txt": "".join(f"{name}=={version(name).split('+')[0]}\n" for name in libraries)
-    }
+    pins = [f"{name}=={version(name).partition('+')[0]}" for name in libraries]
+    return files | {"requirements.txt": "\n".join([f"# As under Python {python_version()}.", *pins, ""])}

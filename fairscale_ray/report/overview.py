@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from fairscale_ray.auditing.metrics import ALL, GAP, MISSING
-from fairscale_ray.auditing.population import NOT_RECORDED, OR_NOT, RECORDED
+from fairscale_ray.auditing.population import NOT_RECORDED, OR_NOT
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.auditing.verdicts import FAIL, INCONCLUSIVE, worst
 from fairscale_ray.report.problems import beyond_noise, by_group, checks, problems
@@ -133,7 +133,7 @@ def _served(audit: Audit, cells: pd.DataFrame, problem: Any) -> list[Cell | str]
 
 
 def _group_name(group: str) -> str:
-    return {MISSING: NOT_RECORDED, RECORDED: "the rest"}.get(group, group)
+    return NOT_RECORDED if group == MISSING else group
 
 
 def _verdict(judged: pd.DataFrame, at_chance: bool) -> Cell:

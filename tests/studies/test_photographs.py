@@ -40,7 +40,7 @@ class Broken(Method):
         raise ZeroDivisionError("my own slip")
 
 study = {study} | {{"model": {{"module": Mine()}}, "methods": ["baseline", "shrink", "broken"]}}
-result = fairscale_ray.run(study, sys.argv[1], overrides={{"train.epochs": 2, "train.workers": 2}}, quiet=True)
+result = fairscale_ray.run(study, sys.argv[1], overrides={{"train.epochs": 2}}, quiet=True)
 assert result.audits[0].methods == ["baseline", "shrink"]
 """
 
