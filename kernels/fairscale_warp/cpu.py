@@ -58,8 +58,18 @@ def _bilinear(word: int, down: float, right: float) -> float:
 
 
 @_inline
+def _in_plane(c: np.ndarray) -> tuple:
+    """Read once for an image, and not for each row."""
+    return (
+        _axis(c, 1),
+        _axis(c, 2),
+        (c[LENS], c[LENS + 1], c[LENS + 2], c[LENS + 3], c[LENS + 4], c[LENS + 5]),
+    )
+
+
+@_inline
 def _place(
-    c: np.ndarray,
+    in_plane: tuple,
     z: float,
     y: float,
     columns: np.ndarray,
@@ -70,8 +80,7 @@ def _place(
     right: np.ndarray,
 ) -> None:
     """Where each pixel of one row comes from, within a plane. `zooms` must hold 1s if the lens is flat."""
-    width, along_y, along_x = len(columns), _axis(c, 1), _axis(c, 2)
-    cz, cy, cx, kz, ky, kx = c[LENS], c[LENS + 1], c[LENS + 2], c[LENS + 3], c[LENS + 4], c[LENS + 5]
+    width, (along_y, along_x, (cz, cy, cx, kz, ky, kx)) = len(columns), in_plane
     if kz != 0 or ky != 0 or kx != 0:
         for i in range(width):
             zooms[i] = magnification(z - cz, y - cy, columns[i] - cx, kz, ky, kx)
@@ -96,12 +105,12 @@ def _warp(volumes: np.ndarray, coefficients: np.ndarray, gain: float, bias: floa
         for k in range(depth):
             _pack(volumes[image, k], lines, packed[k + solid])
         c = coefficients[image]
-        along_z = _axis(c, 0)
+        along_z, in_plane = _axis(c, 0), _in_plane(c)
         zooms[:] = 1
         for k in range(depth):
             for j in range(height):
                 z, y, row = f32(k), f32(j), out[image, k, j]
-                _place(c, z, y, columns, height, zooms, cells, down, right)
+                _place(in_plane, z, y, columns, height, zooms, cells, down, right)
                 if not solid:
                     for i in range(width):
                         near[i] = words[cells[i]]
@@ -134,9 +143,10 @@ def _warp_colours(
         for k in range(3):
             _pack(pictures[image, k], lines, packed[k])
         c = coefficients[image]
+        in_plane = _in_plane(c)
         zooms[:] = 1
         for j in range(height):
-            _place(c, f32(0), f32(j), columns, height, zooms, cells, down, right)
+            _place(in_plane, f32(0), f32(j), columns, height, zooms, cells, down, right)
             for k in range(3):
                 words, row = planes[k], levels[k] if tinted else out[image, k, j]
                 gain, bias = (f32(1), f32(0)) if tinted else (gains[k], biases[k])
