@@ -22,5 +22,6 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "chexpert": _WITH_RACE,
     "chexpert-plus": _WITH_RACE,
     "adni": {"labels": ("AD",), "attributes": ("sex", "age:76")},
+    "papila": {"labels": ("Glaucoma",), "attributes": ("sex", "age:60"), "uncertain": "drop", "colour": True},
     "phantom": {"labels": ("Opacity", "Nodule"), "attributes": ("sex", "age")},
 }

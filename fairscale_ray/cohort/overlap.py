@@ -16,6 +16,7 @@ REGISTERS = {
     "nih": "nih",
     "mimic": "mimic",
     "adni": "adni",
+    "papila": "papila",
     "chexpert": "chexpert",
     "chexpert-plus": "chexpert",
 }

@@ -5,7 +5,7 @@ from typing import Self
 
 import pandas as pd
 
-from fairscale_ray.cohort.readers import adni, demographics
+from fairscale_ray.cohort.readers import adni, demographics, papila
 from fairscale_ray.cohort.settings import DataSettings, Hispanic
 from fairscale_ray.common.groups import Words, recode
 from fairscale_ray.common.settings import Settings
@@ -23,6 +23,7 @@ BUILT_IN: dict[str, Mapping[str, Words]] = {
     "chexpert": _CHEXPERT,
     "chexpert-plus": _CHEXPERT,
     "adni": {"sex": demographics.SEX, "race": demographics.ADNI_RACE, "diagnosis": adni.DIAGNOSES},
+    "papila": {"sex": papila.SEXES},
 }
 
 

@@ -14,6 +14,7 @@ _IMAGE_PATHS = {
     "chexpert": r"(?:^|/)patient\d+/study\d+/",
     "nih": r"(?:^|/)\d{8}_\d{3}\.[a-z]+$",
     "adni": r"(?:^|/)\d{3}_S_\d{4,5}/",
+    "papila": r"FundusImages/RET\d{3}O[DS]\.",
 }
 
 
@@ -39,7 +40,7 @@ def _format(folder: Folder, images: pd.Series) -> str:
     main_tables = {format: folder.matches(reader.TABLES[0].pattern) for format, reader in READERS.items()}
     if not main_tables["table"].empty and not main_tables["table"].str.contains("/").all():
         return "table"
-    for format in ("mimic", "chexpert-plus", "nih"):  # the others' tables have names that anyone's may have
+    for format in ("mimic", "chexpert-plus", "nih", "papila"):  # the others' tables have common names
         if not main_tables[format].empty:
             return format
     for format, pattern in _IMAGE_PATHS.items():

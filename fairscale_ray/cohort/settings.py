@@ -14,7 +14,7 @@ from fairscale_ray.common.tables import MOST_LABELS, UTF8, Uncertain
 from fairscale_ray.common.task import Task
 from fairscale_ray.imaging.settings import Channels, Preprocessing
 
-Format = Literal["table", "nih", "mimic", "chexpert", "chexpert-plus", "adni", "phantom"]
+Format = Literal["table", "nih", "mimic", "chexpert", "chexpert-plus", "adni", "papila", "phantom"]
 Split = Literal["train", "validation", "test"]
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
@@ -116,7 +116,7 @@ class DataSettings(Settings):
     the dataset's table, or a table with each image's id."""
     labels: Names = ()
     """What to predict: columns of 0 and 1, or one column that names each image's class. Default: all 15 for
-    NIH, Wang et al.'s ten for MIMIC and CheXpert, `AD` for ADNI."""
+    NIH, Wang et al.'s ten for MIMIC and CheXpert, `AD` for ADNI, `Glaucoma` for PAPILA."""
     class_column: str | None = None
     """A column of exclusive classes, even if they are numbers. `labels` may then list them, to fix their order."""
     list_column: str | None = None

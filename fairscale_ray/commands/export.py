@@ -85,15 +85,8 @@ def _exportable(model: Model) -> ModelCard:
         raise InputError(
             "This model is of 0.1.0, and does not list its groups. Run its study again, which trains nothing."
         )
-    if (
-        sum(
-            each.nbytes
-            for each in {
-                id(each): each for network in model.networks for each in network.parameters()
-            }.values()
-        )
-        >= MOST_BYTES
-    ):
+    weights = {id(each): each.nbytes for network in model.networks for each in network.parameters()}
+    if sum(weights.values()) >= MOST_BYTES:
         raise InputError("This model is above the limit of 2 GB for an ONNX file.")
     return card
 

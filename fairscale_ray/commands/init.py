@@ -32,14 +32,15 @@ _EXPLAINED = {
     "list_column": "The column that lists each image's findings.",
     "recode": "Other names for a column's values. Give several one name to merge them.",
     "repeats": "How an image's rows decide its labels: agree, majority or any.",
+    "uncertain": "What to do with uncertain labels: drop, negative, positive or missing.",
     "colour": "The images are in colour, and stay so.",
     "attributes": "What to group by: a column, bands (age:40,60,80) or a crossing (sex*age).",
     "volumes": "The table lists NIfTI volumes.",
     "image_size": "The side of the network's input. Smaller is faster.",
 }
 _FROZEN = """
-# Any timm name. A frozen encoder sees each image once, and every method, seed and fold is then fitted in moments.
-# To fine-tune it instead, set frozen to false; only then does `train` apply.
+# Any timm or transformers name. A frozen encoder sees each image once, and every method, seed and fold
+# is then fitted in moments. To fine-tune it instead, set frozen to false; only then does `train` apply.
 model: {{name: {name}, frozen: true}}
 train: {{epochs: 10, batch_size: 32, learning_rate: {learning_rate:.1e}}}"""
 _VOLUME_TRAINING = """
@@ -155,7 +156,8 @@ def _fresh(folder: Folder, found: Recognised, guessed: Guess) -> tuple[str, list
             if data.get(key) == []
         ]
     else:
-        data |= {key: list(names) for key, names in DEFAULTS[found.format].items()}
+        defaults = DEFAULTS[found.format].items()
+        data |= {key: list(value) if isinstance(value, tuple) else value for key, value in defaults}
         if (
             any("race" in (table.needed_for or ()) for table in found.missing)
             and "race" in data["attributes"]

@@ -230,6 +230,31 @@ def test_each_image_gets_its_own_label_and_groups(tmp_path, name):
             cohort(tmp_path)
 
 
+@pytest.mark.parametrize(
+    "top", [["Age", "Gender", "Diagnosis", "IOP", None], [None, None, None, "IOP", None]]
+)
+def test_papila_pairs_each_eye_with_its_own_sheet(tmp_path, top):
+    files = [f"Papila/FundusImages/RET{n + 2:03}{eye}.jpg" for n in N for eye in ("OD", "OS")]
+    root = write(tmp_path / "data", [*files, *(name.replace("FundusImages", "small") for name in files)], {})
+    diagnoses = {"od": N % 3, "os": N // 2 % 3}
+    for eye, codes in diagnoses.items():
+        header = [[None, *top], [None, "Age", "Gender", "Diagnosis", "Pneumatic", "Perkins"], ["ID"]]
+        rows = [[f"#{n + 2:03}", AGE[n], n % 2, codes[n], 14, None] for n in N]
+        pd.DataFrame(header + rows).to_excel(root / f"patient_data_{eye}.xlsx", index=False, header=False)
+    fairscale_ray.init(root, out=tmp_path / "study.yaml")
+    assert load_study(tmp_path / "study.yaml").data.preprocessing.is_colour
+    rows = cohort(tmp_path).rows
+    assert {row.image: (row.patient, row.sex, row.Glaucoma) for row in rows.itertuples()} == {
+        f"Papila/FundusImages/RET{n + 2:03}{eye.upper()}.jpg": (
+            f"{n + 2}",
+            ["Male", "Female"][n % 2],
+            codes[n],
+        )
+        for eye, codes in diagnoses.items()
+        for n in N[codes < 2]
+    }
+
+
 def test_repeats_are_counted_and_must_agree(tmp_path):
     _, found = read(tmp_path, *LAYOUTS["RSNA pneumonia"][:2])
     assert found.flow.query("attribute == 'all'")["images"].tolist() == [COUNT + ILL.sum(), ILL.sum()]

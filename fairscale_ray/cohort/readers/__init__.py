@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from fairscale_ray.cohort.readers import adni, chexpert, chexpert_plus, mimic, nih, table
+from fairscale_ray.cohort.readers import adni, chexpert, chexpert_plus, mimic, nih, papila, table
 
 READERS: dict[str, ModuleType] = {
     "table": table,
@@ -11,4 +11,5 @@ READERS: dict[str, ModuleType] = {
     "chexpert": chexpert,
     "nih": nih,
     "adni": adni,
+    "papila": papila,
 }

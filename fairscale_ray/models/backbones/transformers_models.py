@@ -135,10 +135,6 @@ def _features(settings: ModelSettings, first_patch: int, encoder: nn.Module, ima
     patches = hidden.flatten(2).transpose(1, 2) if hidden.ndim == 4 else hidden[:, first_patch:]
     if settings.pooling == "token+avg":
         return torch.cat([hidden[:, 0], patches.mean(1)], 1)
-    return (
-        hidden[:, 0]
-        if settings.pooling == "token"
-        else patches.amax(1)
-        if settings.pooling == "max"
-        else patches.mean(1)
-    )
+    if settings.pooling == "token":
+        return hidden[:, 0]
+    return patches.amax(1) if settings.pooling == "max" else patches.mean(1)
