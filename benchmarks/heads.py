@@ -81,7 +81,7 @@ def scikit_learn(inputs, labels, weights):
 
     def fit(ridge, held):
         for head, label, weight in zip(heads, labels.T, weights.T, strict=True):
-            head.set_params(C=1 / ridge).fit(inputs.numpy(), label, weight)
+            head.set_params(alpha=ridge).fit(inputs.numpy(), label, weight)
         return np.column_stack([head.decision_function(held.numpy()) for head in heads])
 
     return fit

@@ -47,7 +47,7 @@ def peers(features, rows, split, label, attribute, ridge):
     groups, held = pd.factorize(rows[attribute], sort=True)[0], train | validation
 
     def head(inputs, targets, penalty):
-        return LogisticRegression(C=1 / penalty, max_iter=1000).fit(inputs[train], targets[train])
+        return LogisticRegression(alpha=penalty, max_iter=1000).fit(inputs[train], targets[train])
 
     def held_out_logits(targets, penalty):
         fitted = head(values, targets, penalty)

@@ -59,7 +59,7 @@ def test_links_lead_somewhere_and_commands_parse(page):
         assert get_command(app).commands[name].make_context(name, words).params
 
 
-@pytest.mark.parametrize("name", ["studies", "methods", "shortcuts", "features"])
+@pytest.mark.parametrize("name", ["studies", "methods", "shortcuts", "features", "encoders"])
 def test_study_fragments_are_valid(name, monkeypatch):
     monkeypatch.chdir(ROOT / "docs" / "examples")
     base = yaml.safe_load(blocks(ROOT / "docs" / "studies.md", "yaml")[0][1])
@@ -128,5 +128,5 @@ def test_the_manual_runs_from_start_to_end(readers_files):
                     Path("study.yaml").write_text(
                         yaml.safe_dump(study | {"data": study["data"] | {"image_size": 32}})
                     )
-    assert ran == {"init", "inspect", "run", "predict", "audit", "explain"}
+    assert ran == {"init", "inspect", "run", "predict", "export", "audit", "explain"}
     assert Path("results/report.html").exists() and Path("maps/explain.html").exists()

@@ -12,7 +12,7 @@ def fit_probe(features: np.ndarray, membership: np.ndarray) -> Callable[[np.ndar
     from sklearn.preprocessing import StandardScaler
 
     known, seen = membership.any(1), membership.any(0)
-    probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
+    probe = make_pipeline(StandardScaler(), LogisticRegression(alpha=10, max_iter=1000))
     if seen.sum() > 1:
         probe.fit(features[known], membership[known].argmax(1))
 

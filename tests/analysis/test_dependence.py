@@ -31,7 +31,7 @@ def test_the_statistic_is_the_auroc_of_logistic_regression():
     scores = fitted_scores(groups, labels, 3)
     auroc, _ = permutation_test(scores, tested, outcomes, patients, 99, 0)
     for label in range(2):
-        model = LogisticRegression(C=np.inf, tol=1e-8).fit(np.eye(3)[groups], labels[:, label])
+        model = LogisticRegression(alpha=0, tol=1e-8).fit(np.eye(3)[groups], labels[:, label])
         predicted, known = model.predict_proba(np.eye(3))[:, 1], ~np.isnan(outcomes[:, label])
         assert scores[:, label] == pytest.approx(predicted, abs=1e-4)
         assert auroc[label] == pytest.approx(roc_auc_score(outcomes[known, label], predicted[tested][known]))

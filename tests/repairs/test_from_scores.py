@@ -50,7 +50,7 @@ def test_the_saved_rule_does_what_the_report_says(method, tmp_path):
 def test_recalibration_is_each_groups_logistic_regression():
     risk = repaired(method="recalibrate").rule.apply(HELD_OUT)["risk_ill"]
     for sex, rows in FITTING.groupby("sex"):
-        fitted = LogisticRegression(C=np.inf).fit(rows[["signal"]], rows["ill"])
+        fitted = LogisticRegression(alpha=0).fit(rows[["signal"]], rows["ill"])
         own = HELD_OUT[HELD_OUT["sex"] == sex]
         assert risk[own.index].to_numpy() == pytest.approx(
             fitted.predict_proba(own[["signal"]])[:, 1], abs=0.005

@@ -44,7 +44,7 @@ def logits(head, of):
 
 def regression(features, labels, ridge, weights=None):
     standard = StandardScaler().fit_transform(features.astype(float))
-    fitted = LogisticRegression(C=1 / ridge, tol=1e-9, max_iter=5000).fit(standard, labels, weights)
+    fitted = LogisticRegression(alpha=ridge, tol=1e-9, max_iter=5000).fit(standard, labels, weights)
     return fitted, standard
 
 
@@ -65,7 +65,7 @@ def test_unknown_labels_constant_features_and_a_label_with_no_positives_do_no_ha
     train.features[0, :, 5], train.rows.labels[::2, 0], train.rows.labels[:, 1] = 7.0, np.nan, 0
     found = logits(solver(train).fit([], train, train, 10).head, train)
     standard = StandardScaler().fit_transform(train.features[0].numpy())
-    fitted = LogisticRegression(C=0.1, tol=1e-8).fit(standard[1::2], train.rows.labels[1::2, 0])
+    fitted = LogisticRegression(alpha=10, tol=1e-8).fit(standard[1::2], train.rows.labels[1::2, 0])
     np.testing.assert_allclose(found[:, 0], fitted.decision_function(standard), atol=0.03)
     assert np.isfinite(found).all() and found[:, 1].max() < -5
 
@@ -132,7 +132,7 @@ def test_leace_is_erasure_followed_by_a_head(tmp_path):
     erase = LeaceEraser.fit(
         train, torch.from_numpy(model.trial.train.rows.groups["sex"]).double(), shrinkage=False
     )
-    fitted = LogisticRegression(C=1e3, tol=1e-9, max_iter=5000).fit(
+    fitted = LogisticRegression(alpha=1e-3, tol=1e-9, max_iter=5000).fit(
         erase(train), model.trial.train.rows.labels[:, 0]
     )
     expected = fitted.predict_proba(erase(test))[:, 1]
