@@ -7,7 +7,7 @@ idle_timeout_minutes: 10
 provider:
   type: aws
   region: us-east-1
-  use_internal_ips: true  # no node gets a public address; reach the head through your VPN or bastion
+  use_internal_ips: true  # reach the head through your VPN or bastion
   cache_stopped_nodes: false
 
 auth:
@@ -21,10 +21,14 @@ available_node_types:
       InstanceType: m6i.4xlarge
       # Ubuntu 24.04 with NVIDIA's driver. The set-up below refuses one that is too old for CUDA 13.
       ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
-      SubnetIds: &subnets [subnet-CHANGE-ME]
-      # Allow everything between its members, SSH from your own network, and nothing else.
-      SecurityGroupIds: &groups [sg-CHANGE-ME]
-      # May launch the workers, and read and write the bucket.
+      NetworkInterfaces:
+        - DeviceIndex: 0
+          AssociatePublicIpAddress: false  # whatever the subnet's default
+          # It needs a way out, such as a NAT gateway, for set-up and for pretrained weights.
+          SubnetId: &subnet subnet-CHANGE-ME
+          # Allow all traffic from and to this same group, which EFA needs, SSH from your own network, and HTTP(S) out.
+          Groups: &groups [sg-CHANGE-ME]
+      # Its role needs deploy/head-policy.json.
       IamInstanceProfile: {Name: head-CHANGE-ME}
       BlockDeviceMappings: &disks
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 300, VolumeType: gp3, Encrypted: true}}
@@ -35,9 +39,13 @@ available_node_types:
     node_config:
       InstanceType: p4d.24xlarge
       ImageId: *image
-      SubnetIds: *subnets
-      SecurityGroupIds: *groups
-      # May read and write the bucket.
+      # EFA on all four cards, for NCCL between nodes. EC2 gives no public address to a node with several interfaces.
+      NetworkInterfaces:
+        - {NetworkCardIndex: 0, DeviceIndex: 0, InterfaceType: efa, SubnetId: *subnet, Groups: *groups}
+        - {NetworkCardIndex: 1, DeviceIndex: 1, InterfaceType: efa-only, SubnetId: *subnet, Groups: *groups}
+        - {NetworkCardIndex: 2, DeviceIndex: 1, InterfaceType: efa-only, SubnetId: *subnet, Groups: *groups}
+        - {NetworkCardIndex: 3, DeviceIndex: 1, InterfaceType: efa-only, SubnetId: *subnet, Groups: *groups}
+      # Its role needs only that policy's UseTheBucket.
       IamInstanceProfile: {Name: worker-CHANGE-ME}
       BlockDeviceMappings: *disks
       # Trials resume after pre-emption, so spot instances are safe:
@@ -50,10 +58,15 @@ file_mounts:
 
 initialization_commands: []
 setup_commands:
-  - sudo apt-get update -q && sudo apt-get install -qy python3-venv
+  # At first boot, automatic updates hold apt's locks.
+  - >-
+    (for try in $(seq 60); do sudo apt-get update -q && sudo apt-get install -qy python3-venv && exit; sleep 10; done;
+    exit 1)
   # The image's own Python is too old.
   - python3 -m venv ~/uv && ~/uv/bin/pip install -q uv && ~/uv/bin/uv venv --allow-existing --seed --python 3.14 ~/venv
-  - ~/venv/bin/pip install -q -c ~/constraints.txt ~/dist/*.whl boto3
+  # pip would keep an installed wheel of the same version, and older wheels stay in ~/dist.
+  - ~/venv/bin/pip uninstall -qy fairscale-ray
+  - ~/venv/bin/pip install -q -c ~/constraints.txt "$(ls -t ~/dist/*.whl | head -1)[onnx,transformers]" boto3
   - >-
     grep -q fairscale ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH RAY_AUTH_MODE=token
     RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled MLFLOW_DISABLE_TELEMETRY=true
@@ -72,9 +85,13 @@ head_start_ray_commands:
     --backend-store-uri sqlite:///$HOME/mlflow.db --artifacts-destination s3://CHANGE-ME/mlflow > ~/mlflow.log 2>&1 &)
   - ray stop
   - >-
-    ulimit -n 65536; MLFLOW_TRACKING_URI=http://$(hostname -I | cut -d' ' -f1):5000
+    ulimit -n 65536; unset LD_LIBRARY_PATH; MLFLOW_TRACKING_URI=http://$(hostname -I | cut -d' ' -f1):5000
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  # The login shell puts the image's cuDNN and NCCL before torch's own. Only EFA's libraries are kept.
+  - >-
+    ulimit -n 65536;
+    LD_LIBRARY_PATH=/opt/amazon/efa/lib:/opt/amazon/ofi-nccl/lib:/opt/amazon/ofi-nccl/lib/x86_64-linux-gnu
+    ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -14,6 +14,7 @@ from fairscale_ray.common.versions import VERSION
 
 if TYPE_CHECKING:
     from fairscale_ray.commands.audit import audit
+    from fairscale_ray.commands.check import check
     from fairscale_ray.commands.demo import demo
     from fairscale_ray.commands.explain import explain
     from fairscale_ray.commands.export import export
@@ -33,6 +34,7 @@ __version__ = VERSION
 __all__ = [
     "InputError",
     "audit",
+    "check",
     "demo",
     "encoder",
     "explain",

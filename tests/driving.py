@@ -1,11 +1,13 @@
 """Driving the installed command, and servers on loopback, as a user would."""
 
+import json
 import os
 import signal
 import socket
 import subprocess
 import sys
 import time
+import urllib.request
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -120,7 +122,9 @@ def s3_bucket():
         "AWS_DEFAULT_REGION": "us-east-1",
     }
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": os.environ | variables}
-    with subprocess.Popen([BIN / "moto_server", "-H", "127.0.0.1", "-p", str(port)], **quiet) as server:
+    with subprocess.Popen(
+        [sys.executable, Path(__file__).parent / "s3_server.py", str(port)], **quiet
+    ) as server:
         try:
             wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0)
             credentials = {name.lower(): value for name, value in keys.items()}
@@ -129,3 +133,10 @@ def s3_bucket():
             yield client, variables
         finally:
             server.terminate()
+
+
+def fail_requests(variables, share):
+    """Returns how many requests that server has had so far, and how many it has failed."""
+    request = urllib.request.Request(f"{variables['AWS_ENDPOINT_URL']}/failing/{share}", method="PUT")
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
+        return json.load(answer)

@@ -1,5 +1,7 @@
 """Plans and runs a study's trials in this process, with the product's own code and no Ray."""
 
+import multiprocessing
+
 import torch
 
 from fairscale_ray.cohort.build import external_cohort, list_cohort, split_cohort
@@ -110,6 +112,17 @@ def publish(folder, overrides=(), study=TINY):
     for result in publishing.finished_results(made, models):
         publishing.publish(result, Location.of(folder))
     return made, models
+
+
+def train_on_two(folder, overrides):
+    (planned,) = plan(folder, overrides)[1]
+    spawn = multiprocessing.get_context("spawn")
+    ranks = [spawn.Process(target=train_as_rank, args=(rank, folder, overrides)) for rank in range(2)]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join(120)
+    return planned
 
 
 def train_as_rank(rank, folder, overrides):

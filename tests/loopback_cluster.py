@@ -1,4 +1,4 @@
-"""A head and two one-CPU nodes on loopback. Each line on stdin replaces a node; the end of stdin stops all.
+"""A head on loopback. A line on stdin adds a one-CPU node, or with `replace` replaces one. Its end stops all.
 
 Run it with the variables of `fairscale_ray.common.quiet.local_ray_environment`.
 """
@@ -21,10 +21,11 @@ cluster = Cluster(
     initialize_head=True, head_node_args=head | STORE | {"dashboard_agent_listen_port": int(sys.argv[2])}
 )
 try:
-    nodes = [cluster.add_node(num_cpus=1, dashboard_agent_listen_port=0, **STORE) for _ in range(2)]
-    print("ready", flush=True)
-    for _ in sys.stdin:
-        cluster.remove_node(nodes.pop(0), allow_graceful=False)
+    nodes = []
+    print("ready", cluster.address, flush=True)
+    for line in sys.stdin:
+        if "replace" in line:
+            cluster.remove_node(nodes.pop(0), allow_graceful=False)
         nodes.append(cluster.add_node(num_cpus=1, dashboard_agent_listen_port=0, **STORE))
 finally:
     cluster.shutdown()

@@ -10,6 +10,7 @@ from fairscale_ray.auditing.validation import auroc
 from fairscale_ray.feed.pipeline import pipeline
 from fairscale_ray.methods import METHODS
 from fairscale_ray.methods.objective import Objective
+from fairscale_ray.training import rehearsal
 from fairscale_ray.training.process_group import ProcessGroup
 from fairscale_warp import KINDS, ColourJitter, Distortions, Jitter, warp
 
@@ -19,15 +20,21 @@ GPU = torch.device("cuda:0")
 
 @pytest.mark.parametrize("shape", [(224, 224), (37, 91), (24, 33, 40)])
 def test_the_feed_gives_the_cpus_pixels_batch_after_batch(shape):
-    random, batches = np.random.default_rng(0), []
-    for epoch in range(5):
-        images = random.integers(0, 256, (16, *shape), np.uint8)
-        coefficients = Distortions(KINDS, jitter=Jitter(0.5, 0.5, 10)).draw(np.arange(16), shape, 0, epoch)
-        batches.append(
-            (pipeline(GPU, 0.5, 0.25)(images, coefficients), warp(images, coefficients, 0.5, 0.25))
-        )
-    for found, expected in batches:
-        np.testing.assert_allclose(found[:, 0].cpu(), expected, atol=0.01)
+    random, distortions = np.random.default_rng(0), Distortions(KINDS, jitter=Jitter(0.5, 0.5, 10))
+    batches = [
+        (random.integers(0, 256, (16, *shape), np.uint8), distortions.draw(np.arange(16), shape, 0, epoch))
+        for epoch in range(30)
+    ]
+    copies = []
+    for inputs in pipeline(GPU, 0.5, 0.25).stream(batches):
+        torch.cuda._sleep(10**7)  # so that the feed runs far ahead of this stream
+        copies.append(inputs.clone())
+    for found, source in zip(copies, batches, strict=True):
+        np.testing.assert_allclose(found[:, 0].cpu(), warp(*source, 0.5, 0.25), atol=0.01)
+
+
+def test_the_rehearsals_pass():
+    assert "images/s" in rehearsal.feed(GPU) and "bf16" in rehearsal.convolution(GPU)
 
 
 @pytest.mark.parametrize("colour", [None, ColourJitter(0.4, 0.4, 0.4, 0.1)])
@@ -39,6 +46,10 @@ def test_the_feed_gives_the_cpus_colours(colour):
     coefficients = Distortions(KINDS, colour=colour).draw(np.arange(16), (37, 91), 0, 0)
     found = pipeline(GPU, *levels)(images, coefficients)
     np.testing.assert_allclose(found.cpu(), warp(images, coefficients, *levels), atol=0.01)
+    (streamed,) = pipeline(GPU, *levels).stream([(images, coefficients)], torch.bfloat16)
+    assert torch.equal(streamed, found.bfloat16()) and streamed.is_contiguous(
+        memory_format=torch.channels_last
+    )
 
 
 @pytest.mark.parametrize("name", sorted(METHODS.keys() - {"colour-jitter"}))
@@ -51,7 +62,7 @@ def test_no_method_makes_the_host_wait(name, tmp_path_factory):
     features = torch.randn(32, 8, device=GPU, requires_grad=True)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        objective(logits, index, features).backward()
+        objective(logits, index, lambda: features).backward()
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert logits.grad.abs().sum() > 0

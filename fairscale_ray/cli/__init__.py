@@ -18,6 +18,7 @@ for command in (
     studies.demo,
     studies.init,
     studies.inspect,
+    studies.check,
     studies.run,
     models.predict,
     models.explain,

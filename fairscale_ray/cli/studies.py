@@ -51,6 +51,27 @@ def inspect(
     print(*found.ties, *found.cautions, f"Report: {found.report}", sep="\n")
 
 
+def check(
+    study: Annotated[
+        str | None, typer.Argument(metavar="[STUDY]", help="Also try its data and its trials' needs.")
+    ] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Where results would go. A cluster needs it.")
+    ] = None,
+    data: Data = None,
+    overrides: Set = None,
+) -> None:
+    """Prove in about a minute that this machine or cluster can train. The exit code is 1 if it cannot."""
+    outcomes = fairscale_ray.check(study, out, data, overrides or ())
+    for node, own in outcomes.groupby("node", sort=False):
+        print("All nodes" if node == "all" else node)
+        for each in own.itertuples():
+            print(f"  {'ok' if each.passed else 'FAILED':6} {each.check:15} {each.measured}")
+    if mends := [f"To mend: {mend}" for mend in outcomes["mend"].unique() if mend]:
+        print(*mends, sep="\n")
+        raise typer.Exit(1)
+
+
 def run(
     study: StudyFile,
     out: Out,

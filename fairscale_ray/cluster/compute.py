@@ -6,7 +6,7 @@ from itertools import accumulate, chain
 from typing import TYPE_CHECKING
 
 from fairscale_ray.cluster.driver import run_here
-from fairscale_ray.cluster.resources import Layout, lay_out, lay_out_encoders
+from fairscale_ray.cluster.resources import Layout, encoder_copies
 from fairscale_ray.common.errors import Failure, RunError
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.terminal import Terminal
@@ -18,13 +18,14 @@ from fairscale_ray.planning.given_features import store_given_features
 from fairscale_ray.planning.initial_weights import draw_encoder, fetch_for
 from fairscale_ray.planning.plan import Plan, PlannedModel, count_trials
 from fairscale_ray.planning.preparing import Sharded
+from fairscale_ray.planning.workers import refuse_small_shares
 from fairscale_ray.training.embedding import for_encoder
 from fairscale_ray.training.encoder import Encoder
 from fairscale_ray.training.trial import Evaluation, History
 from fairscale_ray.training.worker import needs_workers
 
 if TYPE_CHECKING:
-    from fairscale_ray.cluster.connecting import Cluster
+    from fairscale_ray.cluster.connecting import Cluster, Patience
 
 Watch = Callable[[PlannedModel, History], None]
 """Follows a model's curves while it trains."""
@@ -65,6 +66,7 @@ class Compute(ExitStack):
             if model.evaluation.missing():
                 by_trial.setdefault(model.trial.folder, []).append(model)
         trials = list(by_trial.values())
+        refuse_small_shares(first.candidate for first, *_ in trials if not first.trial.is_trained())
         fetch_for(
             (first.candidate for first, *_ in trials if first.trial.encoder or not first.trial.is_trained()),
             plan.work,
@@ -103,7 +105,8 @@ class Compute(ExitStack):
             self._build_shards(plan)
             settings, passes = plan.study.train, sum(each.passes for each in embeddings)
             cluster = self._connect(plan)
-            layout = lay_out_encoders(settings, cluster.nodes(), passes)
+            alone = settings.model_copy(update={"workers": 1})
+            layout = cluster.lay_out(alone, encoder_copies(passes), self._patience(plan))
             with self._terminal.progress(f"Embedding {passes:,} images", passes) as update:
                 for done in accumulate(embed(encoder, embeddings, layout, cluster, settings.autoscale)):
                     update(done)
@@ -130,15 +133,20 @@ class Compute(ExitStack):
                 for model in trials[index]:
                     watch(model, history)
 
-            return _by_model(
-                trials, run_trials(Work(evaluations, self._served, layout, cluster, stop_early), follow)
-            )
+            work = Work(evaluations, self._served, layout, cluster, stop_early)
+            return _by_model(trials, run_trials(work, follow, self._patience(plan)))
 
     def _lay_out(self, plan: Plan, cluster: "Cluster") -> Layout:
         if self._layout is None:
-            self._layout = lay_out(plan.study.train, cluster.nodes(), count_trials(plan.study, plan.arms))
+            trials = count_trials(plan.study, plan.arms)
+            self._layout = cluster.lay_out(plan.study.train, trials, self._patience(plan))
             self._terminal.say(f"Trials: {self._layout}")
         return self._layout
+
+    def _patience(self, plan: Plan) -> "Patience":
+        from fairscale_ray.cluster.connecting import Patience
+
+        return Patience(self._terminal.say, plan.study.train.wait_minutes)
 
     def _connect(self, plan: Plan) -> "Cluster":
         from fairscale_ray.cluster.connecting import connect
@@ -152,20 +160,24 @@ class Compute(ExitStack):
             )
             if not all(each.converges for arm in plan.arms for each in arm.candidates):
                 self._lay_out(plan, self._cluster)  # which may refuse, and should before any decoding
+            else:
+                self._cluster.await_any(self._patience(plan))
         return self._cluster
 
     def _build_shards(self, plan: Plan) -> None:
-        """Once in a run, read every shard through, and build those that are missing or damaged."""
+        """Once in a run, build the shards that are missing or damaged."""
         from fairscale_ray.feed.ray_data import build_shards
 
         if self._shards_checked:
             return
         self._connect(plan)
         for name, sharded in plan.sharded.items():
-            images = len(sharded.listed.rows)
+            if not (jobs := sharded.unchecked()):
+                continue
+            images = sum(len(job.paths) for job in jobs)
             title = f"Preparing {images:,} images" + ("" if name == OWN else f" of {name}")
             with self._terminal.progress(title, images) as update:
-                for done in accumulate(build_shards(sharded.jobs, list(sharded.shards))):
+                for done in accumulate(build_shards(jobs, list(sharded.shards))):
                     update(done)
         self._shards_checked = True
 

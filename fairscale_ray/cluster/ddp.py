@@ -18,15 +18,17 @@ from fairscale_ray.cluster.resources import Layout
 from fairscale_ray.training.process_group import ProcessGroup
 
 
-def _meet(backend: str, file: str, rank: int, size: int) -> None:
+def _meet(backend: str, file: str, seconds: int, rank: int, size: int) -> None:
     os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")  # as Train sets it: a lost peer is an error
-    torch.distributed.init_process_group(backend, file, timedelta(minutes=30), size, rank)
+    torch.distributed.init_process_group(backend, file, timedelta(seconds=seconds), size, rank)
 
 
 class _FileBackend(TorchConfig().backend_cls):  # type: ignore[misc]
     def on_start(self, workers: Any, config: Any) -> None:
         meetings = [
-            workers.execute_single_async(rank, _meet, config.backend, config.init_method, rank, len(workers))
+            workers.execute_single_async(
+                rank, _meet, config.backend, config.init_method, config.timeout_s, rank, len(workers)
+            )
             for rank in range(len(workers))
         ]
         ray.get(meetings)
@@ -42,9 +44,15 @@ class _MeetInFile(TorchConfig):
 
 
 def train_with_ddp(
-    work: Callable[[ProcessGroup, Callable[[dict[str, Any]], None]], None], layout: Layout, cluster: Cluster
+    work: Callable[[ProcessGroup, Callable[[dict[str, Any]], None]], None],
+    layout: Layout,
+    cluster: Cluster,
+    rehearsing: bool = False,
 ) -> None:
-    """`work` runs on each worker, with its group and a function that reports to Tune."""
+    """`work` runs on each worker, with its group and a function that reports to Tune.
+
+    A rehearsal has no Tune, spreads over every node, and soon gives up on a worker that does not answer.
+    """
 
     def each_worker() -> None:
         context = train.get_context()
@@ -52,19 +60,23 @@ def train_with_ddp(
 
     name = f"train-{uuid.uuid4().hex}"  # a trial resumes from its own checkpoint, never from Train's
     backend, scratch = "nccl" if layout.gpus else "gloo", cluster.scratch
-    config = (
-        _MeetInFile(backend, f"file://{scratch}/{name}.store") if cluster.private else TorchConfig(backend)
-    )
+    seconds = 60 if rehearsing else 1800
+    config = TorchConfig(backend, timeout_s=seconds)
+    if cluster.private:
+        config = _MeetInFile(backend, f"file://{scratch}/{name}.store", seconds)
     TorchTrainer(
         each_worker,
         torch_config=config,
         scaling_config=train.ScalingConfig(
-            num_workers=layout.workers, use_gpu=bool(layout.gpus), resources_per_worker=layout.per_worker
+            num_workers=layout.workers,
+            use_gpu=bool(layout.gpus),
+            resources_per_worker=layout.per_worker,
+            placement_strategy="SPREAD" if rehearsing else "PACK",
         ),
         run_config=train.RunConfig(
             name=name,
             storage_path=scratch.path,
             storage_filesystem=scratch.filesystem,
-            callbacks=[TuneReportCallback()],  # type: ignore[list-item]
+            callbacks=[] if rehearsing else [TuneReportCallback()],  # type: ignore[list-item]
         ),
     ).fit()

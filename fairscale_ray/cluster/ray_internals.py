@@ -1,12 +1,10 @@
-"""Every private name of Ray's that we use. They are why Ray is pinned to one minor version."""
+"""Every private name of Ray's that we use, but `HEAD_NODE`. They are why Ray is pinned to one minor version."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ray._private import ray_constants
 from ray._private.utils import get_num_cpus
-
-HEAD_NODE = "node:__internal_head__"  # a resource that only the head has
 
 
 def local_cpus() -> float:

@@ -10,10 +10,11 @@ import ray.cloudpickle
 import ray.data
 import torch
 
-from fairscale_ray.cluster.connecting import connect
+from fairscale_ray.cluster.connecting import Patience, connect
 from fairscale_ray.cluster.resources import lay_out
 from fairscale_ray.common.plugins import plugin_modules
 from fairscale_ray.common.storage import Location
+from fairscale_ray.common.terminal import Terminal
 from fairscale_ray.inference.predicting import ScoredBatch, score_files
 from fairscale_ray.models.devices import best_device
 from fairscale_ray.models.model import Model
@@ -32,13 +33,19 @@ class _Scorer:
         return {"scores": np.concatenate(scores), "problems": np.array(list(chain(*problems)), object)}
 
 
-def score_on_cluster(model: Model, table: pd.DataFrame) -> Iterator[ScoredBatch]:
-    """As `score_files`. The model travels through the object store, so only the images must be shared."""
+def shipped(model: Model) -> ray.ObjectRef:
+    """It travels through the object store, so only the images must be shared."""
     for module in plugin_modules():  # no worker could import it
         ray.cloudpickle.register_pickle_by_value(module)
+    return ray.put(model.to(torch.device("cpu")))
+
+
+def score_on_cluster(terminal: Terminal, model: Model, table: pd.DataFrame) -> Iterator[ScoredBatch]:
+    """As `score_files`."""
     tasks = -(-len(table) // ROWS_PER_TASK)
     files = (file for file in table["file"] if file and Location.of(file).exists())
     with connect(None, list(islice(files, 1))) as cluster:
+        cluster.await_any(Patience(terminal.say, TrainSettings().wait_minutes))
         layout = lay_out(TrainSettings(), cluster.nodes(), tasks)
         columns = table[["file", "mask_file", "route"]]
         rows = ray.data.from_pandas(
@@ -48,7 +55,7 @@ def score_on_cluster(model: Model, table: pd.DataFrame) -> Iterator[ScoredBatch]
         scored = rows.map_batches(
             _Scorer,
             batch_size=None,
-            fn_constructor_args=(ray.put(model.to(torch.device("cpu"))), layout.cpus),
+            fn_constructor_args=(shipped(model), layout.cpus),
             compute=ray.data.ActorPoolStrategy(size=layout.concurrent),
             num_cpus=layout.cpus,
             num_gpus=layout.gpus,

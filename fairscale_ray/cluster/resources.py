@@ -7,7 +7,9 @@ from fairscale_ray.common.errors import InputError
 from fairscale_ray.training.settings import TrainSettings
 
 Node = Mapping[str, float]
+HEAD_NODE = "node:__internal_head__"  # a resource that only the head has
 MEMORY_PER_WORKER = 3 * 2**30
+MEMORY_PER_CONTROLLER = 2 * 2**30  # Tune's and Train's processes for one DDP trial, on the head
 CPUS_PER_GPU = 8  # for nodes that have yet to start
 IMAGES_PER_ENCODER = 256  # fewer do not repay starting another copy
 MOST_ENCODERS = 256
@@ -29,9 +31,13 @@ class Layout:
         needs = self.per_worker.items()
         return sum(min(int(node.get(kind, 0) / amount + 1e-9) for kind, amount in needs) for node in nodes)
 
-    def __str__(self) -> str:
+    @property
+    def needs(self) -> str:
         each = " and ".join(f"{amount:g} {kind}" for kind, amount in self.per_worker.items())
-        return f"{self.concurrent} at a time, each on {self.workers} worker(s) with {each}"
+        return f"{self.workers} worker(s) with {each}"
+
+    def __str__(self) -> str:
+        return f"{self.concurrent} at a time, each on {self.needs}"
 
 
 def lay_out(settings: TrainSettings, nodes: Sequence[Node], trials: int) -> Layout:
@@ -47,6 +53,10 @@ def lay_out(settings: TrainSettings, nodes: Sequence[Node], trials: int) -> Layo
             "DDP needs a whole GPU for each worker. Set train.gpus_per_worker or train.workers to 1."
         )
     wanted = min(trials, settings.concurrent_trials or trials)
+    for head in (node for node in nodes if workers > 1 and HEAD_NODE in node):
+        wanted = min(
+            wanted, settings.concurrent_trials or max(1, int(head["memory"] / MEMORY_PER_CONTROLLER))
+        )
     if gpus:
         fair_share = (
             min((node.get("CPU", 0) / node["GPU"] for node in gpu_nodes), default=CPUS_PER_GPU) * gpus
@@ -76,7 +86,6 @@ def lay_out(settings: TrainSettings, nodes: Sequence[Node], trials: int) -> Layo
     return Layout(workers, cpus, gpus, min(wanted, places // workers))
 
 
-def lay_out_encoders(settings: TrainSettings, nodes: Sequence[Node], images: int) -> Layout:
+def encoder_copies(images: int) -> int:
     """Each copy of a frozen encoder is placed as a one-worker trial would be."""
-    copies = -(-images // IMAGES_PER_ENCODER)
-    return lay_out(settings.model_copy(update={"workers": 1}), nodes, min(copies, MOST_ENCODERS))
+    return min(-(-images // IMAGES_PER_ENCODER), MOST_ENCODERS)

@@ -17,6 +17,7 @@ from fairscale_ray.planning.estimate import Work, feature_bytes, seconds_left, w
 from fairscale_ray.planning.plan import Picks, Plan, PlannedModel, count_trials
 from fairscale_ray.planning.preparing import refuse_copies, refuse_unreadable
 from fairscale_ray.planning.search import searches_of
+from fairscale_ray.planning.workers import refuse_small_shares
 from fairscale_ray.results.changes import refusals
 from fairscale_ray.results.folder import UNREADABLE
 from fairscale_ray.results.format_1.trials import Format1
@@ -65,6 +66,7 @@ def preview(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplits)
         models += [model] if status not in ("to migrate", "to check once decoded") else []
         if not (arm.point and arm.point.is_after_training):
             rows.append((arm.name, seed, fold, status))
+    refuse_small_shares(model.candidate for model in models if not model.trial.is_trained())
     nodes, work = expected_nodes(), work_left(plan, models)
     layout = lay_out(study.train, nodes, count_trials(study, plan.arms))
     return Preview(

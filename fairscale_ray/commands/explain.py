@@ -11,6 +11,7 @@ from fairscale_ray.common.small_cells import enough
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import UTF8, as_patients, find_column, write_csv
 from fairscale_ray.common.terminal import Terminal
+from fairscale_ray.inference import explaining
 from fairscale_ray.inference.explaining import explain_groups, sample_patients, telling_cases
 from fairscale_ray.inference.explanation import Explanation
 from fairscale_ray.inference.files import ImageSource, list_images
@@ -88,13 +89,14 @@ def write_explanation(
     cases: int,
     out: Location,
     terminal: Terminal,
+    find: explaining.FindCases = explaining.cases,
 ) -> Explanation:
     """Write `saliency.csv` and the single cases."""
     table = sample_patients(table, per_group)
     with terminal.progress(f"Explaining {len(table):,} images", len(table) * len(models)) as update:
-        explanation = explain_groups(models, table, label, update)
+        explanation = explain_groups(models, table, label, update, find)
     shareable = enough(explanation.summary["patients"]) & ("patient" in table)
     write_csv(explanation.summary[shareable], out / "saliency.csv")
-    chosen = telling_cases(models, table, explanation, label, cases)
+    chosen = telling_cases(models, table, explanation, label, cases, find)
     write_cases(chosen, explanation, out / "patient-images" / "saliency")
     return explanation

@@ -1,6 +1,8 @@
 """`predict`: score raw images with a saved model."""
 
 import os
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import pandas as pd
 
@@ -10,7 +12,7 @@ from fairscale_ray.common.tables import UTF8, write_csv
 from fairscale_ray.common.terminal import Terminal
 from fairscale_ray.inference.files import ImageSource, list_images
 from fairscale_ray.inference.given import predict_features
-from fairscale_ray.inference.predicting import predict_table, score_files
+from fairscale_ray.inference.predicting import ScoredBatch, predict_table, score_files
 from fairscale_ray.models.card import ModelCard
 from fairscale_ray.models.devices import best_device
 from fairscale_ray.models.model import EncoderSource, Model
@@ -48,9 +50,11 @@ def predict(
             raise InputError("This model scores features, so --tta and --cluster do not apply. Remove them.")
         result = predict_features(model, images, terminal, decisions, encoding)
     else:
-        score = score_files
+        score: Callable[[Model, pd.DataFrame], Iterator[ScoredBatch]] = score_files
         if cluster:
-            from fairscale_ray.cluster.remote_predict import score_on_cluster as score
+            from fairscale_ray.cluster.remote_predict import score_on_cluster
+
+            score = partial(score_on_cluster, terminal)
 
         model = Model(_card_in_use(model.card, tta, precision), model.networks)
         result = predict_table(model, list_images(images, encoding), terminal, decisions, score)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pandas as pd
 
@@ -27,6 +28,7 @@ from fairscale_ray.planning.preparing import (
     unreadable_images,
 )
 from fairscale_ray.planning.search import Search, searches_of
+from fairscale_ray.planning.workers import refuse_small_shares
 from fairscale_ray.report.study import write_findings
 from fairscale_ray.results.changes import refusals
 from fairscale_ray.results.folder import UNREADABLE, FolderState
@@ -131,7 +133,9 @@ def _decode(request: Request, plan: Plan, compute: Compute) -> Plan:
         new_arms = (
             arm for arm in plan.arms if arm.audited and not (request.out / "models" / arm.name).exists()
         )
-        fetch_for((candidate for arm in new_arms for candidate in arm.candidates), plan.work)
+        candidates = [candidate for arm in new_arms for candidate in arm.candidates]
+        refuse_small_shares(candidates)
+        fetch_for(candidates, plan.work)
         plan = Plan(plan.study, plan.arms, compute.decode(plan), plan.work)
     listing, unreadable = request.out / UNREADABLE, unreadable_images(plan.sharded)
     if unreadable.empty:
@@ -204,6 +208,7 @@ def _explain(request: Request, plan: Plan, results: Sequence[Result]) -> Explana
     names = [name for name in (*wanted.saliency, *readers) if name in first]
     if not (wanted.saliency and names):
         return None
+    from fairscale_ray.cluster.connecting import Patience, connect, has_cluster
     from fairscale_ray.commands.explain import write_explanation  # Captum takes a second to import
 
     models = {
@@ -217,6 +222,21 @@ def _explain(request: Request, plan: Plan, results: Sequence[Result]) -> Explana
     rows = keep_stated(plan.table("test", plan.folds[0]))
     masks = rows["mask"].astype(object).where(rows["mask"].notna(), None)
     table = rows.assign(file=rows["path"], path=rows["image"], mask_file=masks, group=rows[claim.attribute])
-    return write_explanation(
-        models, table, claim.label, wanted.saliency_images, SINGLE_CASES, request.out, request.terminal
+    explain = partial(
+        write_explanation,
+        models,
+        table,
+        claim.label,
+        wanted.saliency_images,
+        SINGLE_CASES,
+        request.out,
+        request.terminal,
     )
+    if not has_cluster():
+        return explain()
+    from fairscale_ray.cluster.remote_saliency import cases_on_cluster
+
+    alone = plan.study.train.model_copy(update={"workers": 1, "autoscale": False})
+    with connect(None) as cluster:
+        cluster.await_any(patience := Patience(request.terminal.say, alone.wait_minutes))
+        return explain(partial(cases_on_cluster, cluster.lay_out(alone, len(table), patience)))

@@ -19,6 +19,10 @@ class Diverged(RunError):
     """The loss became NaN. In a search, that is a candidate's result and no failure."""
 
 
+class StorageError(OSError):
+    """A disk or bucket did not answer. That says nothing about the file."""
+
+
 class Failure(NamedTuple):
     """Why a trial did not finish."""
 

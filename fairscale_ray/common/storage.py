@@ -4,17 +4,21 @@ import hashlib
 import json
 import os
 import posixpath
+import time
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial, wraps
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Concatenate
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import fs
 
 from fairscale_ray.common.errors import InputError
+
+PAUSES = (0.05, 0.2, 1, 4)  # seconds before each further try at a bucket
 
 
 def fingerprint(*parts: Any) -> str:
@@ -32,6 +36,39 @@ def _bucket(uri: str) -> fs.FileSystem:
         return fs.FileSystem.from_uri(uri)[0]
     except (pa.ArrowInvalid, OSError) as error:
         raise InputError(f"Cannot open {uri}: {error}") from None
+
+
+def _retried[**Given, Result](
+    request: Callable[Given, Result], *given: Given.args, **named: Given.kwargs
+) -> Result:
+    """Arrow's own retries end when an error's text is longer than the bytes that were asked for."""
+    for pause in PAUSES:
+        try:
+            return request(*given, **named)
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) or "ACCESS_DENIED" in str(error):
+                raise
+            time.sleep(pause)
+    return request(*given, **named)
+
+
+def _patient[**Given, Result](
+    method: Callable[Concatenate["Location", Given], Result],
+) -> Callable[Concatenate["Location", Given], Result]:
+    @wraps(method)
+    def in_a_bucket(self: "Location", /, *given: Given.args, **named: Given.kwargs) -> Result:
+        return method(self, *given, **named) if self.is_local else _retried(method, self, *given, **named)
+
+    return in_a_bucket
+
+
+@dataclass
+class _PatientFile:
+    file: pa.NativeFile
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.file, name)
+        return partial(_retried, found) if name in ("read", "read_at", "read_buffer") else found
 
 
 @dataclass(frozen=True)
@@ -81,6 +118,7 @@ class Location:
     def parent(self) -> "Location":
         return Location(self.uri.rpartition("/")[0] or "/")
 
+    @_patient
     def info(self) -> fs.FileInfo:
         return self.filesystem.get_file_info(self.path)
 
@@ -90,22 +128,27 @@ class Location:
     def is_dir(self) -> bool:
         return self.info().type == fs.FileType.Directory
 
+    @_patient
     def listing(self, recursive: bool = False) -> dict[str, fs.FileInfo]:
         """What lies below, by relative path; empty if this folder is absent."""
         selector = fs.FileSelector(self.path, recursive=recursive, allow_not_found=True)
         start = len(self.path.rstrip("/")) + 1
         return {info.path[start:]: info for info in self.filesystem.get_file_info(selector)}
 
+    @_patient
     def open(self) -> pa.NativeFile:
-        return self.filesystem.open_input_file(self.path)
+        file = self.filesystem.open_input_file(self.path)
+        return file if self.is_local else pa.PythonFile(_PatientFile(file), "r")
 
+    @_patient
     def read_bytes(self) -> bytes:
-        with self.open() as file:
+        with self.filesystem.open_input_file(self.path) as file:
             return file.read()
 
     def read_json(self) -> Any:
         return json.loads(self.read_bytes())
 
+    @_patient
     def write_bytes(self, data: bytes | memoryview) -> None:
         """A reader sees the old file or the whole new one, whenever the writer dies."""
         if not self.is_local:  # an object appears only when its upload completes
@@ -114,17 +157,17 @@ class Location:
             return
         target = Path(self.uri)
         target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+        unfinished = target.with_name(f".{uuid.uuid4().hex}.partial")
         try:
-            with partial.open("wb") as file:
+            with unfinished.open("wb") as file:
                 file.write(data)
                 # Weights and checkpoints must outlive a power cut. Small files are cheap to redo.
                 if len(data) > 2**16:
                     file.flush()
                     os.fsync(file.fileno())
-            partial.replace(target)
+            unfinished.replace(target)
         finally:
-            partial.unlink(missing_ok=True)
+            unfinished.unlink(missing_ok=True)
 
     def write_text(self, text: str) -> None:
         self.write_bytes(text.encode())
@@ -132,6 +175,7 @@ class Location:
     def write_json(self, value: Any) -> None:
         self.write_text(json.dumps(value, indent=1))
 
+    @_patient
     def remove(self) -> None:
         """Delete this file or folder if it is there."""
         if self.is_dir():

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from fairscale_ray.common.errors import RunError
 from fairscale_ray.common.storage import Location, array_fingerprint, fingerprint
 from fairscale_ray.common.wholeness import is_whole
-from fairscale_ray.feed.shards import packed_rows, read_shard, unpacked_rows, write_table
+from fairscale_ray.feed.shards import packed_rows, read_table, unpacked_rows, write_table
 from fairscale_warp import Distortions, identity
 
 FORMAT_VERSION = 1
@@ -91,23 +91,17 @@ class FeatureStore:
 @lru_cache(2**16)
 def _hashes(part: Location, *stamp: int) -> np.ndarray:
     """A damaged part holds none, so its images are embedded again."""
-    try:
-        if is_whole(part):
-            with part.open() as file:
-                table = pq.ParquetFile(file, page_checksum_verification=True).read(
-                    ["pixels"], use_threads=False
-                )
-                return table["pixels"].to_numpy()
-    except (OSError, pa.ArrowInvalid):
-        pass
-    return np.empty(0, np.uint64)
+    if not is_whole(part):
+        return np.empty(0, np.uint64)
+    with part.open() as file:
+        try:
+            table = pq.ParquetFile(file, page_checksum_verification=True).read(["pixels"], use_threads=False)
+        except (OSError, pa.ArrowInvalid) as error:
+            if "AWS Error" in str(error):  # that is no damage, and must not be remembered as such
+                raise
+            return np.empty(0, np.uint64)
+    return table["pixels"].to_numpy()
 
 
 def _vectors(part: Location) -> np.ndarray:
-    try:
-        return unpacked_rows(read_shard(str(part))["features"]).view(np.float32)
-    except (OSError, pa.ArrowInvalid) as error:
-        if "CRC" not in str(error) and not isinstance(error, pa.ArrowInvalid):
-            raise
-        part.remove()
-        raise RunError(f"{part} was damaged, and is now removed. Run the same command again.") from None
+    return unpacked_rows(read_table(part)["features"]).view(np.float32)

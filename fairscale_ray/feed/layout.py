@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 
 import numpy as np
@@ -11,10 +11,19 @@ import pandas as pd
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.common.errors import InputError
 from fairscale_ray.common.rows import Rows
+from fairscale_ray.common.side_by_side import side_by_side
 from fairscale_ray.common.storage import Location, fingerprint
 from fairscale_ray.common.task import Task
 from fairscale_ray.feed.settings import FeedSettings
-from fairscale_ray.feed.shards import ShardJob, Shards, read_receipt, rows_per_shard
+from fairscale_ray.feed.shards import (
+    ShardJob,
+    Shards,
+    is_touched,
+    read_receipt,
+    receipt_file,
+    rows_per_shard,
+    shard_folder,
+)
 from fairscale_ray.imaging.settings import Preprocessing
 
 UNREADABLE = "missing or unreadable image"
@@ -53,6 +62,19 @@ class ShardedCohort:
         """For each row of `cohort`; all 0 until the shards are built."""
         slots = self.cohort.rows["slot"].to_numpy()
         return self.decoded.pixels[preprocessing][slots] if self.decoded else np.zeros(len(slots), np.uint64)
+
+    def unchecked(self) -> list[ShardJob]:
+        """The jobs whose shards may be missing or damaged."""
+        if not (self.decoded and self.jobs):
+            return self.jobs
+        listings = {each: shard_folder(self.jobs[0].folder, each).listing() for each in self.shards}
+
+        def is_suspect(job: ShardJob, preprocessing: Preprocessing) -> bool:
+            files = (job.file(preprocessing), receipt_file(job.file(preprocessing)))
+            shard, receipt = (listings[preprocessing].get(file.name) for file in files)
+            return not (shard and receipt) or is_touched(shard, receipt)
+
+        return [job for job in self.jobs if any(is_suspect(job, each) for each in self.shards)]
 
     def problems(self) -> pd.DataFrame:
         """`image, problem` for each image that is known to be missing or unreadable."""
@@ -101,8 +123,9 @@ def with_receipts(sharded: ShardedCohort) -> ShardedCohort:
     decoded = Decoded({}, {})
     for preprocessing, shards in sharded.shards.items():
         pixels = decoded.pixels[preprocessing] = np.zeros(len(sharded.jobs) * shards.rows, np.uint64)
-        for index, job in enumerate(sharded.jobs):
-            if (receipt := read_receipt(job, preprocessing)) is None:
+        read = partial(read_receipt, preprocessing=preprocessing)
+        for index, receipt in enumerate(side_by_side(read, sharded.jobs, waits=True)):
+            if receipt is None:
                 return sharded
             first = index * shards.rows
             pixels[first : first + len(receipt.pixels)] = receipt.pixels

@@ -1,97 +1,145 @@
 """From 8-bit images to a network's input on its device, through the fused warp."""
 
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fairscale_ray.common.errors import RunError
+from fairscale_ray.common.side_by_side import ahead
 from fairscale_warp import Level, warp
+
+Pixels = tuple[np.ndarray, np.ndarray]
+"""A batch of images, and the coefficients of their warps."""
+BATCHES_AHEAD, BATCHES_IN_DALI = 3, 2
+
+
+class Warped(NamedTuple):
+    source: Pixels
+    inputs: Tensor
+    ready: torch.cuda.Event | None
 
 
 class DirectPipeline:
-    """Calls the kernel itself, where there is no DALI."""
+    """Calls the kernel itself."""
 
     def __init__(self, device: torch.device, mean: Level, std: Level) -> None:
+        if device.type == "cuda" and device.index is None:  # another thread would take the first
+            device = torch.device("cuda", torch.cuda.current_device())
         self.device, self.mean, self.std = device, mean, std
-        self.checked = device.type == "cpu"
+        self.on_gpu = self.unchecked = device.type == "cuda"
 
-    def __call__(self, images: np.ndarray, coefficients: np.ndarray) -> torch.Tensor:
+    def __call__(self, images: np.ndarray, coefficients: np.ndarray) -> Tensor:
         """float32, (rows, channels, *shape)."""
-        batch = self.run(images, coefficients)
-        if not self.checked:
-            expected = warp(images, coefficients, self.mean, self.std)
-            worst = np.abs(batch.cpu().numpy() - expected).max() * np.max(self.std) * 255
-            if not worst < 1:
+        inputs = self._warp(to_device(images, self.device), to_device(coefficients, self.device))
+        return self._checked((images, coefficients), inputs)
+
+    def stream(self, batches: Iterable[Pixels], dtype: torch.dtype = torch.float32) -> Iterator[Tensor]:
+        """Later batches are drawn, copied and warped while the caller works on this one."""
+        with closing(ahead(self._warp_all(batches, dtype), BATCHES_AHEAD)) as warped:
+            for source, inputs, ready in warped:
+                if ready:
+                    own_stream = torch.cuda.current_stream(self.device)
+                    own_stream.wait_event(ready)
+                    inputs.record_stream(own_stream)  # or its memory could be reused before the step has run
+                yield self._checked(source, inputs)
+
+    def _warp_all(self, batches: Iterable[Pixels], dtype: torch.dtype) -> Iterator[Warped]:
+        side = torch.cuda.Stream(self.device) if self.on_gpu else None
+        for source in batches:
+            if side:
+                with side:
+                    inputs = self._warp(*(to_device(each, self.device) for each in source), dtype=dtype)
+            else:
+                inputs = self._warp(*map(torch.from_numpy, source), dtype=dtype)
+            yield Warped(source, inputs, side.record_event() if side else None)
+
+    def _warp(self, images: Tensor, coefficients: Tensor, *, dtype: torch.dtype = torch.float32) -> Tensor:
+        if self.on_gpu:
+            warped = warp(images, coefficients, self.mean, self.std)
+        else:
+            warped = torch.from_numpy(warp(images.numpy(), coefficients.numpy(), self.mean, self.std))
+        if isinstance(self.mean, float | int):
+            return warped.unsqueeze(1).to(dtype)
+        # On a CPU that would cost more than the convolution's own reordering.
+        return warped.to(dtype, memory_format=torch.channels_last if self.on_gpu else torch.preserve_format)
+
+    def _checked(self, source: Pixels, inputs: Tensor) -> Tensor:
+        if self.unchecked:
+            if not (worst := self.error(source, inputs)) < 1:
                 raise RunError(f"The GPU's first batch differs from the CPU's by {worst:.3g} grey levels.")
-            self.checked = True
-        return batch if np.ndim(self.mean) else batch[:, None]
+            self.unchecked = False
+        return inputs
 
-    def run(self, images: np.ndarray, coefficients: np.ndarray) -> torch.Tensor:
-        if self.device.type == "cpu":
-            return torch.from_numpy(warp(images, coefficients, self.mean, self.std))
-        return warp(to_device(images, self.device), to_device(coefficients, self.device), self.mean, self.std)
+    def error(self, source: Pixels, inputs: Tensor) -> float:
+        """The most grey levels by which they differ from the CPU kernel's."""
+        expected = warp(*source, self.mean, self.std)
+        found = inputs.float().cpu().numpy().reshape(expected.shape)
+        return float(np.abs(found - expected).max() * np.max(self.std) * 255)
 
 
-def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     """From pinned memory, a copy does not make the host wait for the GPU."""
     tensor = torch.from_numpy(array)
     return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 
 class DaliPipeline(DirectPipeline):
-    """The same graph on CPU and GPU. A whole batch is one DALI sample, so the kernel is called once."""
+    """Streams through the same graph on CPU and GPU. A whole batch is one DALI sample, so one kernel call."""
 
-    def __init__(self, device: torch.device, mean: Level, std: Level) -> None:
+    def _warp_all(self, batches: Iterable[Pixels], dtype: torch.dtype) -> Iterator[Warped]:
         from nvidia.dali import Pipeline, fn
-
-        super().__init__(device, mean, std)
-        on_gpu = device.type == "cuda"
-        device_id = (
-            (torch.cuda.current_device() if device.index is None else device.index) if on_gpu else None
-        )
-        self.graph = Pipeline(batch_size=1, num_threads=1, device_id=device_id, prefetch_queue_depth=1)
-        with self.graph:
-            inputs = [
-                fn.external_source(name=name, no_copy=not on_gpu) for name in ("images", "coefficients")
-            ]
-            warped = fn.dl_tensor_python_function(
-                *(node.gpu() if on_gpu else node for node in inputs),
-                function=self._warp,
-                batch_processing=False,
-                synchronize_stream=False,
-            )
-            self.graph.set_outputs(warped)
-        self.graph.build()
-
-    def _warp(self, *capsules: Any) -> Any:
-        images, coefficients = map(torch.from_dlpack, capsules)
-        if not images.is_cuda:
-            return torch.to_dlpack(super().run(images.numpy(), coefficients.numpy()))
-        from nvidia.dali.python_function_plugin import current_dali_stream
-
-        # On DALI's own stream the kernel is ordered after its copies in and before its copy out.
-        with (
-            torch.cuda.device(images.device),
-            torch.cuda.stream(torch.cuda.ExternalStream(current_dali_stream())),
-        ):
-            return torch.to_dlpack(warp(images, coefficients, self.mean, self.std))
-
-    def run(self, images: np.ndarray, coefficients: np.ndarray) -> torch.Tensor:
         from nvidia.dali.tensors import TensorListCPU
 
-        volumes = images.reshape(len(images), -1, *images.shape[-2:])  # DALI fixes the number of axes once
-        (output,) = self.graph.run(
-            images=TensorListCPU(np.ascontiguousarray(volumes)[None]),
-            coefficients=TensorListCPU(np.ascontiguousarray(coefficients)[None]),
-        )
-        return torch.from_dlpack(output[0]).reshape(images.shape)
+        sources: deque[Pixels] = deque()  # DALI only borrows them
+        results: deque[tuple[Tensor, torch.cuda.Event | None]] = deque()
+
+        def samples() -> Iterator[list[TensorListCPU]]:
+            for source in batches:
+                sources.append(source)
+                yield [TensorListCPU(np.ascontiguousarray(each)[None]) for each in source]
+
+        def operator(images: Any, coefficients: Any) -> Any:
+            """DALI copies what an operator returns, at half the cost of the warp, so the batch goes round it."""
+            inputs = torch.from_dlpack(images), torch.from_dlpack(coefficients)
+            results.append(self._on_dalis_stream(*inputs, dtype))
+            return torch.to_dlpack(inputs[1])
+
+        graph = Pipeline(1, num_threads=1, device_id=self.device.index, prefetch_queue_depth=BATCHES_IN_DALI)
+        with graph:
+            nodes = fn.external_source(samples(), num_outputs=2, no_copy=not self.on_gpu)
+            graph.set_outputs(
+                fn.dl_tensor_python_function(
+                    *(node.gpu() if self.on_gpu else node for node in nodes),
+                    function=operator,
+                    batch_processing=False,
+                    synchronize_stream=False,
+                )
+            )
+        for _ in iter(graph.run, None):  # which ends with the source's StopIteration
+            yield Warped(sources.popleft(), *results.popleft())
+
+    def _on_dalis_stream(
+        self, images: Tensor, coefficients: Tensor, dtype: torch.dtype
+    ) -> tuple[Tensor, torch.cuda.Event | None]:
+        """There the kernel is ordered after DALI's copies to the GPU."""
+        if not self.on_gpu:
+            return self._warp(images, coefficients, dtype=dtype), None
+        from nvidia.dali.python_function_plugin import current_dali_stream
+
+        stream = torch.cuda.ExternalStream(current_dali_stream(), self.device)
+        with torch.cuda.device(self.device), torch.cuda.stream(stream):
+            return self._warp(images, coefficients, dtype=dtype), stream.record_event()
 
 
 @cache
 def pipeline(device: torch.device, mean: Level, std: Level) -> DirectPipeline:
-    """Built once per process. DALI exists for Linux only."""
+    """One per process. DALI exists for Linux only."""
     has_dali = find_spec("nvidia") and find_spec("nvidia.dali")
     return (DaliPipeline if has_dali else DirectPipeline)(device, mean, std)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import batched
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,13 @@ import ray
 import ray.data
 from ray.data.block import BlockMetadata
 
+from fairscale_ray.common.errors import RunError, explain_failure
+from fairscale_ray.common.side_by_side import ahead, side_by_side
 from fairscale_ray.feed.shards import ShardJob, Shards, ensure_shards, read_shard
 from fairscale_ray.imaging.settings import Preprocessing
 
-READ_AHEAD_BYTES = 2**26
+BYTES_PER_TASK, MOST_SHARDS_PER_TASK = 2**26, 8
+TASKS_AT_ONCE = 2
 
 
 class _Calls(ray.data.Datasource):
@@ -48,10 +53,13 @@ def _dataset(calls: Sequence[Callable[[], list[pa.Table]]], stream: bool = False
     resources: dict[str, Any] = {}
     with quiet_context() as context:
         if stream:
-            limits = ray.data.ExecutionResources.for_limits(object_store_memory=READ_AHEAD_BYTES)
+            limits = ray.data.ExecutionResources.for_limits(object_store_memory=BYTES_PER_TASK)
             context.execution_options.resource_limits = limits
-            # Trials may hold every CPU, and a read that waited for one would hang them.
-            resources = {"num_cpus": 0, "compute": ray.data.TaskPoolStrategy(size=2)}
+            resources = {
+                "num_cpus": 0,  # trials may hold every CPU, and a read that waited for one would hang them
+                "compute": ray.data.TaskPoolStrategy(size=TASKS_AT_ONCE),
+                "label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()},
+            }
         return ray.data.read_datasource(_Calls(calls), override_num_blocks=len(calls), **resources)
 
 
@@ -68,10 +76,19 @@ def _read(file: str) -> list[pa.Table]:
     return [read_shard(file).combine_chunks()]
 
 
+def _read_several(files: Sequence[str]) -> list[pa.Table]:
+    """Side by side, since a bucket is slow to answer. `shard` says which file each row is from."""
+    tables = enumerate(side_by_side(read_shard, files, waits=True))
+    return [pa.concat_tables(each.append_column("shard", pa.repeat(at, len(each))) for at, each in tables)]
+
+
 def build_shards(jobs: Sequence[ShardJob], preprocessings: Sequence[Preprocessing]) -> Iterator[int]:
     """Check or build every shard in parallel, yielding each one's number of images as it finishes."""
-    for block in _blocks(_dataset([partial(_build, job, preprocessings) for job in jobs])):
-        yield ray.get(block)["images"][0].as_py()
+    try:
+        for block in _blocks(_dataset([partial(_build, job, preprocessings) for job in jobs])):
+            yield ray.get(block)["images"][0].as_py()
+    except ray.exceptions.RayError as error:
+        raise RunError(f"Preparing the images failed: {explain_failure(error)}") from error
 
 
 @dataclass(frozen=True)
@@ -82,7 +99,10 @@ class ResidentShards(Shards):
 
     @classmethod
     def of(cls, shards: Shards) -> "ResidentShards":
-        blocks = _dataset([partial(_read, file) for file in shards.files]).materialize().to_arrow_refs()
+        try:
+            blocks = _dataset([partial(_read, file) for file in shards.files]).materialize().to_arrow_refs()
+        except ray.exceptions.RayError as error:
+            raise RunError(f"Reading the shards failed: {explain_failure(error)}") from error
         assert len(blocks) == len(shards.files)
         return cls(**vars(shards), blocks=tuple(blocks))
 
@@ -91,11 +111,18 @@ class ResidentShards(Shards):
 
 
 class StreamedShards(Shards):
-    """Read again on each pass, a little ahead of the trainer."""
+    """Read again on each pass, on the trainer's own node and a window ahead of it."""
 
     def tables(self, indices: Sequence[int]) -> Iterator[pa.Table]:
-        return map(ray.get, _blocks(_dataset([partial(_read, self.files[i]) for i in indices], stream=True)))
+        together = int(
+            np.clip(BYTES_PER_TASK // (self.rows * prod(self.array_shape)), 1, MOST_SHARDS_PER_TASK)
+        )
+        parts = batched((self.files[index] for index in indices), together, strict=False)
+        for block in _blocks(_dataset([partial(_read_several, part) for part in parts], stream=True)):
+            table = ray.get(block)
+            _, starts, counts = np.unique(table["shard"].to_numpy(), return_index=True, return_counts=True)
+            yield from map(table.slice, starts, counts)
 
     def read(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         # A view would pin its block, and a window of pinned blocks could fill the object store.
-        return map(np.copy, super().read(indices))
+        return ahead(map(np.copy, super().read(indices)), self.window)

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import fs
 
+from fairscale_ray.common.errors import RunError
 from fairscale_ray.common.storage import Location, fingerprint
 from fairscale_ray.common.wholeness import whole_json
 from fairscale_ray.imaging.files import UnreadableImage
@@ -141,8 +143,17 @@ def _decode(
 
 
 def _is_sound(job: ShardJob, preprocessing: Preprocessing) -> bool:
-    receipt = read_receipt(job, preprocessing)
-    return receipt is not None and zlib.crc32(job.file(preprocessing).read_bytes()) == receipt.crc32
+    """A shard that nothing has touched is not read. Its pages' checksums are verified whenever it is."""
+    shard, receipt = job.file(preprocessing), read_receipt(job, preprocessing)
+    if receipt is None or not is_touched(shard.info(), receipt_file(shard).info()):
+        return receipt is not None
+    if is_sound := zlib.crc32(shard.read_bytes()) == receipt.crc32:
+        receipt_file(shard).write_json(receipt._asdict())
+    return is_sound
+
+
+def is_touched(shard: fs.FileInfo, receipt: fs.FileInfo) -> bool:
+    return shard.mtime_ns > receipt.mtime_ns
 
 
 def _pixel_hash(image: np.ndarray) -> int:
@@ -160,9 +171,19 @@ def _file_hash(path: str) -> str:
     return hashlib.sha256(Location.of(path).read_bytes()).hexdigest()[:16]
 
 
+def read_table(file: Location, *records: Location) -> pa.Table:
+    """If it is damaged it is removed, with any `records` of it, so that the next run makes it again."""
+    data = file.read_bytes()  # in one request, and so that any later error is the file's own
+    try:
+        return pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read(use_threads=False)
+    except (OSError, pa.ArrowInvalid):
+        for each in (*records, file):
+            each.remove()
+        raise RunError(f"{file} was damaged, and is now removed. Run the same command again.") from None
+
+
 def read_shard(shard: str) -> pa.Table:
-    with Location(shard).open() as file:
-        return pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
+    return read_table(Location(shard), receipt_file(Location(shard)))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fairscale_ray.common.errors import StorageError
 from fairscale_ray.common.side_by_side import side_by_side
 from fairscale_ray.imaging.decode import open_picture
 from fairscale_ray.imaging.files import UnreadableImage, is_dicom, read_file
@@ -34,6 +35,8 @@ def _is_colour(path: str) -> bool | None:
         elif open_picture(data).mode in ("1", "L", "LA", "I", "I;16"):
             return False
         (pixels,) = load_preprocessed(path, None, [_THUMBNAIL])
+    except StorageError:
+        raise
     except (UnreadableImage, OSError):  # preparing names every such file
         return None
     return bool((np.ptp(pixels, axis=0) >= LEAST_CHROMA).mean() > LEAST_AREA)

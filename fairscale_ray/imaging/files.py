@@ -1,8 +1,9 @@
 """Which files are images, and reading their bytes."""
 
+import errno
 from math import prod
 
-from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.errors import InputError, StorageError
 from fairscale_ray.common.storage import Location
 
 VOLUME_SUFFIXES = (".nii", ".nii.gz")
@@ -38,11 +39,19 @@ def is_image_file(file: Location) -> bool:
         return is_dicom(stream.read(132)) and file.name != "DICOMDIR"
 
 
-def read_file(path: str) -> bytes:
+def read_file(path: str, size: int | None = None, offset: int = 0) -> bytes:
+    """Only what is wrong with the file itself makes it unreadable, since such images may be left out."""
     try:
-        data = Location.of(path).read_bytes()
-    except FileNotFoundError:
+        with Location.of(path).open() as file:
+            data = file.read() if size is None else file.read_at(size, offset)
+    except (FileNotFoundError, NotADirectoryError):
         raise UnreadableImage("the file is missing") from None
+    except PermissionError:
+        raise UnreadableImage("you may not read the file") from None
+    except OSError as error:
+        if error.errno in (errno.ENAMETOOLONG, errno.ELOOP) or "is a directory" in str(error):
+            raise UnreadableImage("its path names no file") from None
+        raise StorageError(f"Cannot read {path}: {error}. Run the same command again.") from None
     if not data:
         raise UnreadableImage("the file is empty")
     return data

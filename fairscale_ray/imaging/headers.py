@@ -7,8 +7,7 @@ import pandas as pd
 import pydicom
 
 from fairscale_ray.common.side_by_side import side_by_side
-from fairscale_ray.common.storage import Location
-from fairscale_ray.imaging.files import HEADER_COLUMNS, is_dicom
+from fairscale_ray.imaging.files import HEADER_COLUMNS, UnreadableImage, is_dicom, read_file
 
 HEADER_BYTES = 1 << 18  # read at once, since pydicom's many small reads would each be a request to a bucket
 _TAGS = ["PatientID", "PatientSex", "PatientAge", "ViewPosition", "PatientBirthDate", "StudyDate"]
@@ -16,7 +15,9 @@ _TAGS = ["PatientID", "PatientSex", "PatientAge", "ViewPosition", "PatientBirthD
 
 def read_headers(paths: Sequence[str]) -> pd.DataFrame:
     """`patient, sex, age, view` for each path. Blank where a header has none, or the file is no readable DICOM."""
-    stated = pd.DataFrame(side_by_side(_tags, paths), columns=_TAGS).astype("str").replace("", None)
+    stated = (
+        pd.DataFrame(side_by_side(_tags, paths, waits=True), columns=_TAGS).astype("str").replace("", None)
+    )
     born, seen = (pd.to_datetime(stated[tag], format="%Y%m%d", errors="coerce") for tag in _TAGS[-2:])
     years = seen.dt.year - born.dt.year - (seen.dt.strftime("%m%d") < born.dt.strftime("%m%d"))
     headers = stated[_TAGS[:4]].set_axis(HEADER_COLUMNS, axis=1)
@@ -31,9 +32,8 @@ def is_monochrome(data: bytes) -> bool:
 
 def _tags(path: str) -> dict[str, str]:
     try:
-        with Location.of(path).open() as stream:
-            start = stream.read(HEADER_BYTES)
-    except OSError:
+        start = read_file(path, HEADER_BYTES)
+    except UnreadableImage:
         return {}
     return _header(start, _TAGS) if is_dicom(start) else {}
 

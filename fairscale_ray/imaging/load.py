@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import cv2
 import numpy as np
 
-from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.errors import InputError, StorageError
 from fairscale_ray.imaging.decode import decode
 from fairscale_ray.imaging.files import UnreadableImage, is_volume, read_file
 from fairscale_ray.imaging.masks import crop_to_mask, read_mask, resize_mask, widened
@@ -130,7 +130,7 @@ def _reading(prefix: str = "") -> Iterator[None]:
     """Decoders answer a damaged file with errors of any type."""
     try:
         yield
-    except MemoryError:
+    except (MemoryError, StorageError):
         raise
     except Exception as error:
         raise UnreadableImage(prefix + (" ".join(str(error).split()) or type(error).__name__)) from error

@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
-from fairscale_ray.common.storage import Location
 from fairscale_ray.imaging.decode import open_picture
 from fairscale_ray.imaging.files import MASK_SEPARATOR, MOST_PIXELS, UnreadableImage, read_file, refuse_absurd
 
@@ -44,8 +43,7 @@ def read_mask(reference: str, image: np.ndarray | None = None) -> np.ndarray:
         pixels = np.asarray(picture if len(picture.getbands()) == 1 else picture.convert("L"))
         return (pixels > (127 if picture.format == "JPEG" else 0)).astype(np.uint8)
     offset, length, text_length = (int(number) for number in packed.group(2, 3, 4))
-    with Location.of(packed[1]).open() as file:
-        text = pa.decompress(file.read_at(length, offset), text_length, "zstd", asbytes=True)
+    text = pa.decompress(read_file(packed[1], length, offset), text_length, "zstd", asbytes=True)
     numbers = np.array(text.split(), np.int64)
     mask = decode_runs(numbers[2:], int(numbers[0]), int(numbers[1]))
     if image is None or mask.shape != (MARGIN_SIDE, MARGIN_SIDE):

@@ -25,6 +25,7 @@ from fairscale_ray.models.model import Model
 from fairscale_ray.models.stated_groups import groups_in
 
 PIXELS_PER_BATCH = 2**17
+FindCases = Callable[[Model, pd.DataFrame, str | None], Iterator[Case]]
 
 
 def sample_patients(table: pd.DataFrame, per_group: int) -> pd.DataFrame:
@@ -60,7 +61,11 @@ def cases(model: Model, table: pd.DataFrame, label: str | None) -> Iterator[Case
 
 
 def explain_groups(
-    models: Mapping[str, Model], table: pd.DataFrame, label: str | None, progress: Callable[[float], None]
+    models: Mapping[str, Model],
+    table: pd.DataFrame,
+    label: str | None,
+    progress: Callable[[float], None],
+    cases: FindCases = cases,
 ) -> Explanation:
     """`table` has `path`, `file`, `mask_file` and `group`."""
     sums: dict[tuple[str, str, str], np.ndarray] = {}
@@ -100,7 +105,12 @@ def explain_groups(
 
 
 def telling_cases(
-    models: Mapping[str, Model], table: pd.DataFrame, explanation: Explanation, label: str | None, count: int
+    models: Mapping[str, Model],
+    table: pd.DataFrame,
+    explanation: Explanation,
+    label: str | None,
+    count: int,
+    cases: FindCases = cases,
 ) -> dict[int, dict[str, Case]]:
     """By row and model. Per group, the rows where the second model takes away most of the first one's score; with
     one model, those that it scores highest."""

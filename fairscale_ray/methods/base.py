@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any, ClassVar, NamedTuple, dataclass_transform
+from functools import cached_property, reduce
+from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
 from torch import Tensor, nn
@@ -17,13 +17,19 @@ from fairscale_warp import Distortions
 DRAWS = 20  # of a sampler, to learn how often it takes each row
 
 
-class Batch(NamedTuple):
+@dataclass
+class Batch:
     """The whole global batch, the same on every worker, so a method never deals with DDP."""
 
     labels: Tensor  # (rows, labels); 0 where unknown
     known: Tensor  # (rows, labels)
     groups: dict[str, Tensor]  # per attribute, (rows, groups) membership; all 0 where missing
-    features: Tensor  # (rows, width): what the head saw, with its gradient
+    gather_features: Callable[[], Tensor]
+
+    @cached_property
+    def features(self) -> Tensor:
+        """(rows, width): what the head saw, with its gradient. Workers share them only if a method asks."""
+        return self.gather_features()
 
     def cells(self, attribute: str) -> Tensor:
         """(rows, labels, groups, 2): whether a row is a group's negative or positive for a label."""
@@ -37,12 +43,17 @@ class Batch(NamedTuple):
         return (averaging(cells) - averaging(cells.sum(2, keepdim=True))) * (cells.sum(0) > 0)
 
 
-class FirstStage(NamedTuple):
+@dataclass
+class FirstStage:
     """What a network, trained without the methods that have a second stage, makes of its training rows."""
 
     rows: Rows
     logits: np.ndarray
-    features: np.ndarray
+    gather_features: Callable[[], np.ndarray]
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        return self.gather_features()
 
 
 def averaging(membership: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The loss of a combination of methods."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -55,10 +55,14 @@ class Objective(nn.Module):
     def fixed_loss(self, logits: Tensor) -> float:
         return float(self.fixed_losses(logits).mean())
 
-    def forward(self, logits: Tensor, index: Tensor, features: Tensor | None = None) -> Tensor:
+    def forward(self, logits: Tensor, index: Tensor, features: Callable[[], Tensor] | None = None) -> Tensor:
         losses, weights, labels, known, groups = self._losses(logits, index)
-        features = logits[:, :0] if features is None else features
-        batch = Batch(labels, known, dict(zip(self.attributes, groups, strict=True)), features)
+        batch = Batch(
+            labels,
+            known,
+            dict(zip(self.attributes, groups, strict=True)),
+            features or (lambda: logits[:, :0]),
+        )
         penalty: Tensor | float = 0.0
         if self.task is Task.EXCLUSIVE:  # methods see each class against the rest
             others = logits[:, None].masked_fill(

@@ -52,15 +52,18 @@ class Network(nn.Module):
         return self
 
     @property
+    def has_batch_norm(self) -> bool:
+        """That it trains."""
+        kinds = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d
+        return not self.frozen and any(isinstance(layer, kinds) for layer in self.backbone.modules())
+
+    @property
     def depends_on_workers(self) -> bool:
         """Batch norm sees one worker's rows, and each worker draws its own dropout."""
         layers = [] if self.frozen else list(self.backbone.modules())
         layers += [self.dropout] if self.hidden else []
-        normalises = any(
-            isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d) for layer in layers
-        )
         rates = (getattr(layer, name, 0) for layer in layers for name in ("p", "drop_prob", "drop_rate"))
-        return normalises or any(isinstance(rate, float) and rate > 0 for rate in rates)
+        return self.has_batch_norm or any(isinstance(rate, float) and rate > 0 for rate in rates)
 
     def embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """What the head sees, and the hidden layers' penalty."""

@@ -1,15 +1,16 @@
 """Claiming an output folder for one run at a time."""
 
+import ctypes
 import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fairscale_ray.common.errors import InputError
+from fairscale_ray.common.errors import InputError, RunError
 from fairscale_ray.common.storage import Location
 
 HEARTBEAT_SECONDS = 3.0
@@ -39,28 +40,60 @@ def _file_lock(out: Location) -> Iterator[None]:
         yield
 
 
+class _LeaseLost(BaseException):
+    """Not an Exception, so that nothing on its way out takes it for one trial's failure."""
+
+
 @contextmanager
 def _lease(out: Location) -> Iterator[None]:
     """A bucket has no locks, so the holder keeps rewriting an object; one that stays the same is abandoned."""
-    lease, done = out / "work" / "lease", threading.Event()
-    if lease.exists():
-        seen = lease.read_bytes()
+    lease, me, done, holder = (
+        out / "work" / "lease",
+        uuid.uuid4().hex,
+        threading.Event(),
+        threading.get_ident(),
+    )
+
+    def read() -> str | None:
+        try:
+            return lease.read_bytes().decode()
+        except FileNotFoundError:
+            return None
+
+    def is_mine() -> bool:
+        return (read() or me).startswith(me)
+
+    if seen := read():
         time.sleep(3 * HEARTBEAT_SECONDS)
-        if lease.exists() and lease.read_bytes() != seen:
+        if read() not in (seen, None):
             raise _busy(out)
-    lease.write_text(mine := uuid.uuid4().hex)
+    lease.write_text(me)
     time.sleep(1)  # of two runs that start together, the later writer wins
-    if lease.read_bytes() != mine.encode():
+    if not is_mine():
         raise _busy(out)
 
     def beat() -> None:
         while not done.wait(HEARTBEAT_SECONDS):
-            lease.write_text(uuid.uuid4().hex)
+            with suppress(
+                OSError
+            ):  # if the bucket stays away, another run may take over, and a later beat sees that
+                if not is_mine():
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                        ctypes.c_ulong(holder), ctypes.py_object(_LeaseLost)
+                    )
+                    return
+                lease.write_text(f"{me} {time.time_ns()}")
 
     (heart := threading.Thread(target=beat, daemon=True)).start()
     try:
-        yield
-    finally:
-        done.set()
-        heart.join()
-        lease.remove()
+        try:
+            yield
+        finally:
+            done.set()
+            heart.join()
+            if is_mine():
+                lease.remove()
+    except _LeaseLost:
+        raise RunError(
+            f"Another run has taken over {out}, so this one stopped. Finished work is kept."
+        ) from None

@@ -35,7 +35,7 @@ def fit_head(features: TrialFeatures, train: Rows, validation: Rows, ridge: floa
         others = [spec.build() for spec in trial.methods if not spec.kind.overrides("second_stage")]
         head, seen = solver.fit(others, *examples, ridge).head, features.of(train)
         first = FirstStage(
-            train, train.log_odds(head(torch.from_numpy(seen)).detach().numpy()), read_only(seen)
+            train, train.log_odds(head(torch.from_numpy(seen)).detach().numpy()), lambda: read_only(seen)
         )
         for method in later:
             method.second_stage(first)

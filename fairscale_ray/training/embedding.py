@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from fairscale_ray.common.side_by_side import ahead
 from fairscale_ray.feed.features import MOST_PART_BYTES, PLAIN, FeatureStore, View
 from fairscale_ray.feed.order import gather
+from fairscale_ray.feed.pipeline import BATCHES_AHEAD
 from fairscale_ray.feed.shards import Shards
 from fairscale_ray.inference.scoring import Scorer, scoring_batch
 from fairscale_ray.models.card import ModelCard
@@ -38,7 +40,7 @@ class Embedding:
         """Writes as it goes, so that memory stays flat and an interrupted run loses little."""
         size, written = scoring_batch(self.shards.shape, scorer.pipeline.device), 0
         waiting: list[torch.Tensor] = []
-        for step, batch in enumerate(gather(self.shards, self.slots, size)):
+        for step, batch in enumerate(ahead(gather(self.shards, self.slots, size), BATCHES_AHEAD)):
             hashes, done = self.pixels[step * size :][:size], step * size + len(batch)
             views = np.stack([view.coefficients(hashes, self.shards.shape) for view in self.stores])
             waiting.append(scorer.features(network, batch, views))

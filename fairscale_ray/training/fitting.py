@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import safetensors.torch
 import torch
@@ -71,6 +71,7 @@ class Trainer:
             progress.end(history)
             networks.append(network)
         model = Model(self._card(tuple(routes), ridges), networks)
+        progress.finish()
         if is_leader:
             (trial.folder / SECONDS).write_json(time.monotonic() - began)
             model.save(trial.folder)
@@ -135,11 +136,12 @@ class Trainer:
             loop.run(trial.checkpoints / f"first-{route}.pt", lambda *_: None)
             if group.is_leader:
                 file.write_bytes(pack_weights(loop.network))
-        logits, features = loop.feed.outputs(loop.network, train, with_features=True)
+        outputs = partial(loop.feed.outputs, loop.network, train)
+        first = FirstStage(
+            train, train.log_odds(outputs().numpy()), lambda: read_only(outputs(features=True).numpy())
+        )
         for method in later:
-            method.second_stage(
-                FirstStage(train, train.log_odds(logits.numpy()), read_only(features.numpy()))
-            )
+            method.second_stage(first)
         return methods
 
     def _card(self, routes: tuple[str, ...], ridges: list[float]) -> ModelCard:

@@ -131,7 +131,9 @@ class HeadSolver:
             features = problem.features[view, index]
             logits = problem.logits(features, solution + change).float()
             ridge_term = (penalties * change**2).sum() / (2 * total * problem.losses_per_row)
-            loss = objective(logits, index, features) - (noise[view, index] * logits).mean() + ridge_term
+            loss = (
+                objective(logits, index, features.detach) - (noise[view, index] * logits).mean() + ridge_term
+            )
             (loss * problem.losses_per_row).backward()
             assert move.grad is not None
             move.grad.renorm_(2, 0, LONGEST_GRADIENT)

@@ -106,7 +106,7 @@ class Loop:
         group, size = self.group, self.settings.batch_size
         torch.manual_seed(int(np.random.SeedSequence([self.seed, epoch, group.rank]).generate_state(1)[0]))
         index, random = sampled(self.methods, self.train, self.seed, epoch)
-        index = index[self.feed.order(self.train.slots[index], random)]
+        index = index[self.feed.order(self.train.slots[index], random, size)]
         positions = worker_positions(len(index), size, group.rank, group.size)
         global_batches = to_device(index, group.device).split(size)
         total = torch.zeros((), device=group.device)
@@ -123,7 +123,7 @@ class Loop:
         return float(total) / len(positions)
 
     def _validate(self) -> dict[str, float]:
-        (logits,) = self.feed.outputs(self.network, self.validation)
+        logits = self.feed.outputs(self.network, self.validation)
         return measure(self.validation_objective, self.validation, logits, self.attribute)
 
     def _weights(self) -> dict[str, torch.Tensor]:

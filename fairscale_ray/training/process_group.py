@@ -27,6 +27,8 @@ class ProcessGroup:
 
         Gradients flow into this worker's rows alone, scaled to cancel DDP's averaging.
         """
+        if not self.distributed:
+            return mine
         parts = [torch.empty_like(mine) for _ in range(self.size)]
         dist.all_gather(parts, mine.detach().contiguous())
         parts[self.rank] = mine.detach() + self.size * (mine - mine.detach())

@@ -16,6 +16,7 @@ PLACEMENT = {
     "concurrent_trials",
     "autoscale",
     "compile",
+    "wait_minutes",
 }
 # What a converged head heeds. The other settings steer training by epochs.
 OF_CONVERGED_HEAD = {"ridge", "label_smoothing", "balance_positives", "monitor", "precision"}
@@ -62,15 +63,18 @@ class TrainSettings(Settings):
     compile: bool | None = None
     """Use `torch.compile`. By default only on a GPU, for trials of 5,000 steps or more, which repay it."""
     workers: int = Field(1, ge=1)
-    """Processes per trial. More than one trains with DDP, on the same global batch. Batch norm and dropout act
-    within each worker, so with either of them the result depends on this number."""
+    """Processes per trial. More than one trains with DDP, on the same global batch. The result depends on this
+    number with batch norm, which needs 8 rows a worker, with dropout, or with more images than `feed.window_mb`."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
-    """`auto` uses GPUs if the cluster has any. Say `gpu` on a cluster that scales up from none."""
+    """`auto` uses GPUs if the cluster has any or, with `autoscale`, if its first worker does."""
     cpus_per_worker: int | None = Field(None, ge=1)
     """By default the CPUs are shared out evenly among the trials that can run at once."""
     gpus_per_worker: float = Field(1, gt=0, le=1)
     """A fraction packs several one-worker trials onto each GPU."""
     concurrent_trials: int | None = Field(None, ge=1)
-    """By default as many as fit; with `autoscale`, all of them."""
+    """By default as many as fit; with `autoscale`, all of them. Under DDP, at most one for each 2 GB of
+    the head's memory."""
     autoscale: bool = False
     """The cluster grows on demand, so do not refuse resources that it lacks at the start."""
+    wait_minutes: float = Field(30, gt=0)
+    """How long a cluster may have no room for a trial before the run ends."""

@@ -29,7 +29,7 @@ class Step:
     def __init__(
         self,
         network: nn.Module,
-        objective: Callable[[Tensor, Tensor, Tensor], Tensor],
+        objective: Callable[[Tensor, Tensor, Callable[[], Tensor]], Tensor],
         optimizer: torch.optim.Optimizer,
         group: ProcessGroup,
         bf16: bool,
@@ -48,10 +48,8 @@ class Step:
         self.optimizer.zero_grad()
         with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bf16):
             logits, regulariser, features = self.forward(images)
-        if self.group.distributed:  # side by side, so that one collective gathers both
-            gathered = self.group.gather_rows(torch.cat([logits, features], 1))
-            logits, features = gathered.split([logits.shape[1], features.shape[1]], 1)
-        loss = self.objective(logits[: len(index)], index, features[: len(index)])
+        gather, rows = self.group.gather_rows, len(index)
+        loss = self.objective(gather(logits)[:rows], index, lambda: gather(features)[:rows])
         (loss + regulariser).backward()
         self.optimizer.step()
         return loss.detach()

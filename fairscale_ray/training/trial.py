@@ -168,10 +168,10 @@ class Trial:
         if self.settings.monitor in MONITORS_BY_GROUP:
             settings["audit.primary.attribute"] = self.attribute
             validation |= self.validation.hashes([self.attribute])
-        if self.settings.workers > 1 and self.depends_on_workers:
-            settings["train.workers"] = self.settings.workers
         train[SHUFFLING] = "all together"
         layout = None if self.encoder else windowed_layout(self.train.rows.slots, self.train.shards)
+        if self.settings.workers > 1 and (layout is not None or self.depends_on_workers):
+            settings["train.workers"] = self.settings.workers
         if layout is not None:
             train[SHUFFLING] = fingerprint(self.train.shards.window, array_fingerprint(layout))
         return Key(settings, {"training": train, "validation": validation})

@@ -1,19 +1,23 @@
+import os
 import shutil
+import threading
 
 import cv2
+import driving
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fairscale_ray.common.errors import RunError
 from fairscale_ray.common.storage import Location
 from fairscale_ray.feed import shards as shard_files
-from fairscale_ray.feed.order import gather, shuffle, worker_positions
+from fairscale_ray.feed.order import deal, gather, shuffle, worker_positions
 from fairscale_ray.feed.pipeline import DaliPipeline, DirectPipeline
 from fairscale_ray.feed.shards import ShardJob, Shards, ensure_shards, read_receipt
 from fairscale_ray.imaging.settings import Preprocessing
-from fairscale_warp import KINDS, Distortions
+from fairscale_warp import KINDS, Distortions, warp
 
 PLAIN = Preprocessing(shape=(8, 8))
 
@@ -35,6 +39,24 @@ def test_a_shuffle_keeps_every_row_and_few_shards_open(count, rows, window, seed
     assert sorted(order) == list(range(count))
     visited = slots[order] // rows
     assert max(len(set(visited[: at + 1]) & set(visited[at:])) for at in range(count)) <= window
+
+
+@given(st.integers(300, 900), st.integers(2, 70), st.integers(2, 32), st.integers(1, 3), st.integers(0, 100))
+def test_workers_share_out_the_shards_of_a_large_cohort(count, batch_size, workers, window, seed):
+    slots, shards = np.random.default_rng(seed).integers(0, 900, count), Shards((), (1, 1), 9, window)
+    order = deal(slots, shards, np.random.default_rng(seed), batch_size, workers)
+    assert sorted(order) == list(range(count))
+    read = [
+        slots[order][worker_positions(count, batch_size, rank, workers)].ravel() // 9
+        for rank in range(workers)
+    ]
+    assert sum(len(set(own)) for own in read) < len(set(slots // 9)) + workers
+
+
+def test_a_cohort_of_one_window_is_dealt_alike_to_any_number_of_workers():
+    slots, shards = np.arange(90), Shards((), (1, 1), 9, 10)
+    one, five = (deal(slots, shards, np.random.default_rng(0), 16, workers) for workers in (1, 5))
+    assert list(one) == list(five) != list(slots)
 
 
 @pytest.fixture
@@ -63,7 +85,21 @@ def test_a_damaged_or_lost_shard_is_rebuilt(numbered, tmp_path, damage):
     jobs, shards = numbered
     file = Location(shards.files[0])
     whole = file.read_bytes()
+    os.utime(f"{file}.json", (0, 0))  # the clock may not have ticked since
     file.write_bytes(damage(whole)) if damage else file.remove()
+    ensure_shards(jobs[0], [PLAIN])
+    assert file.read_bytes() == whole
+
+
+def test_an_untouched_shard_is_not_read_and_rot_is_found_on_use(numbered):
+    jobs, shards = numbered
+    whole = (file := Location(shards.files[0])).read_bytes()
+    file.write_bytes(rotten := whole[:99] + b"\xff" + whole[100:])
+    os.utime(str(file), (0, 0))
+    ensure_shards(jobs[0], [PLAIN])
+    assert file.read_bytes() == rotten
+    with pytest.raises(RunError, match="was damaged"):
+        list(gather(shards, np.arange(3), 3))
     ensure_shards(jobs[0], [PLAIN])
     assert file.read_bytes() == whole
 
@@ -94,16 +130,48 @@ def test_other_files_with_the_same_names_and_stamps_are_not_taken_for_moved_ones
     assert read_receipt(moved, PLAIN) and read_receipt(job._replace(paths=job.paths[::-1]), PLAIN) is None
 
 
-def test_dali_equals_the_direct_call_and_earlier_batches_survive():
-    pytest.importorskip("nvidia.dali")
-    dali, direct = (kind(torch.device("cpu"), 0.5, 0.25) for kind in (DaliPipeline, DirectPipeline))
+def some_batches(count, shape=(17, 23), channels=()):
     random = np.random.default_rng(0)
-    inputs = [
-        (
-            random.integers(0, 256, (count, *shape), np.uint8),
-            Distortions(KINDS).draw(np.arange(count), shape, 0, 0),
-        )
-        for count, *shape in [(5, 17, 23), (5, 17, 23), (2, 17, 23), (3, 6, 7, 8)]
-    ]
-    for found, given_ in zip([dali(*each) for each in inputs], inputs, strict=True):
-        assert found[:, 0].shape == given_[0].shape and torch.equal(found, direct(*given_))
+    for epoch in range(count):
+        rows = 5 if epoch < count - 1 else 2
+        images = random.integers(0, 256, (rows, *channels, *shape), np.uint8)
+        yield images, Distortions(KINDS).draw(np.arange(rows), shape, 0, epoch)
+
+
+STREAMS = pytest.mark.parametrize("kind", [DaliPipeline, DirectPipeline])
+CPU = torch.device("cpu")
+
+
+@STREAMS
+@pytest.mark.parametrize("count", [0, 1, 2, 9])
+@pytest.mark.parametrize("shape, channels", [((17, 23), ()), ((6, 7, 8), ()), ((17, 23), (3,))])
+def test_a_stream_gives_the_kernels_batches_in_order_and_they_survive(kind, count, shape, channels):
+    levels = ((0.4, 0.5, 0.6), (0.2, 0.3, 0.4)) if channels else (0.5, 0.25)
+    for dtype in (torch.float32, torch.bfloat16):
+        found = list(kind(CPU, *levels).stream(some_batches(count, shape, channels), dtype))
+        for inputs, source in zip(found, some_batches(count, shape, channels), strict=True):
+            expected = torch.from_numpy(warp(*source, *levels)).reshape(len(inputs), -1, *shape)
+            assert inputs.dtype == dtype and torch.equal(inputs, expected.to(dtype))
+
+
+@STREAMS
+def test_a_stream_works_ahead_but_not_far_and_ends_when_dropped(kind):
+    drawn, before = [], set(threading.enumerate())
+    stream = kind(CPU, 0.5, 0.25).stream(drawn.append(each) or each for each in some_batches(100))
+    next(stream)
+    driving.wait_for(lambda: len(drawn) > 3, 20)
+    stream.close()
+    driving.wait_for(
+        lambda: not [each for each in set(threading.enumerate()) - before if "Pool" in each.name], 20
+    )
+    assert len(drawn) < 10
+
+
+@STREAMS
+def test_an_error_in_reading_reaches_the_loop_as_it_is(kind):
+    def failing():
+        yield from some_batches(4)
+        raise RunError("damaged")
+
+    with pytest.raises(RunError, match=r"^damaged$"):
+        list(kind(CPU, 0.5, 0.25).stream(failing()))

@@ -64,7 +64,7 @@ def test_jtt_weighs_exactly_the_first_networks_errors(tmp_path):
     trial = local.plan(tmp_path)[1][0].trial
     rows, jtt = trial.train.rows, METHODS["jtt"](weight=5)
     wrong = np.random.default_rng(0).random(rows.labels.shape) < 0.2
-    jtt.second_stage(FirstStage(rows, np.where((rows.labels == 1) != wrong, 2.0, -2.0), np.empty(0)))
+    jtt.second_stage(FirstStage(rows, np.where((rows.labels == 1) != wrong, 2.0, -2.0), None))
     expected = np.where(wrong, 5, 1) / np.where(wrong, 5, 1).mean(0)
     np.testing.assert_allclose(jtt.weights(rows.take(np.arange(len(rows))[::-1])), expected[::-1])
     assert (jtt.weights(trial.validation.rows) == 1).all()

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fairscale_ray import InputError
-from fairscale_ray.cluster.resources import Layout, lay_out
+from fairscale_ray.cluster.resources import HEAD_NODE, Layout, lay_out
 from fairscale_ray.planning.arms import study_arms
 from fairscale_ray.planning.selection import pick
 from fairscale_ray.study.loading import load_study
@@ -27,6 +27,12 @@ CLUSTER = [{"memory": 2**36}, *[{"CPU": 96, "GPU": 8, "memory": 2**40}] * 4]
         (CLUSTER, {"gpus_per_worker": 0.25}, 500, Layout(1, 3, 0.25, 128)),
         (CLUSTER, {"workers": 16}, 9, Layout(16, 8, 1, 2)),
         (CLUSTER[:1], {"device": "gpu", "autoscale": True, "workers": 8}, 3, Layout(8, 8, 1, 3)),
+        (
+            [{HEAD_NODE: 1, "memory": 2**35}],
+            {"device": "gpu", "autoscale": True, "workers": 8},
+            90,
+            Layout(8, 8, 1, 16),
+        ),
     ],
 )
 def test_trials_pack_the_nodes(nodes, settings, trials, expected):

@@ -100,9 +100,10 @@ def test_a_setting_that_decides_is_named(finished, changes, work, named):
     assert found == {work} and named in refusal
 
 
-def test_workers_matter_only_with_batch_norm_or_dropout(tmp_path):
-    def depends(**model):
+def test_workers_matter_only_with_batch_norm_dropout_or_several_windows(tmp_path):
+    def depends(feed=None, **model):
         settings = {
+            "feed": feed or {},
             "model": model | {"pretrained": False},
             "data.phantom": {"train": 9, "validation": 3, "test": 3},
         }
@@ -111,6 +112,7 @@ def test_workers_matter_only_with_batch_norm_or_dropout(tmp_path):
         )
         return one != two
 
+    assert depends({"shard_rows": 2, "window_mb": 0.002}, name="shallow")
     assert depends(name="small") and depends(name="shallow", dropout=0.1) and depends(name="test_resnet")
     assert not (depends(name="shallow") or depends(name="small", frozen=True) or depends(name="test_vit"))
 

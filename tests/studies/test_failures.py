@@ -60,7 +60,7 @@ def test_ddp_on_awkward_sizes_streams_every_row_on_loopback_and_survives_a_faile
     manifest = pd.read_csv(str(root / "manifest.csv")).drop_duplicates("patient")
     manifest.to_csv(str(root / "manifest.csv"), index=False)
     diverging = {"method": "baseline", "name": "diverging", "settings": {"train.learning_rate": 1e30}}
-    settings = {"data.format": "table", "data.root": str(root), "train.workers": 2, "train.batch_size": 4}
+    settings = {"data.format": "table", "data.root": str(root), "train.workers": 2, "train.batch_size": 16}
     settings |= {"feed": {"mode": "stream", "shard_rows": 5}, "methods": ["augment+reweigh", diverging]}
     process = driving.start("run", driving.study_file(tmp_path, settings), "--out", tmp_path / "out")
     children, addresses = set(), set()

@@ -1,4 +1,4 @@
-import multiprocessing
+from pathlib import Path
 
 import local
 import numpy as np
@@ -76,18 +76,13 @@ def test_two_workers_learn_what_one_does(tmp_path, monkeypatch, batch_size):
         "batch_size": batch_size,
     }
     settings = SMALL | {"methods": [STATEFUL], "model": {"name": "shallow", "l2": 0.01}, "train": train}
-    (one,), (two,) = local.train(tmp_path / "one", settings)[1], local.plan(tmp_path / "two", settings)[1]
+    if batch_size == 7:  # a method that asks for the features
+        settings |= {
+            "plugins": [str(Path(__file__).parents[2] / "docs/examples/coral.py")],
+            "methods": [f"{STATEFUL}+coral"],
+        }
+    (one,), two = local.train(tmp_path / "one", settings)[1], local.train_on_two(tmp_path / "two", settings)
     (start,) = local.train(tmp_path / "one", settings | {"train.epochs": 0})[1]
-    ranks = [
-        multiprocessing.get_context("spawn").Process(
-            target=local.train_as_rank, args=(rank, tmp_path / "two", settings)
-        )
-        for rank in range(2)
-    ]
-    for rank in ranks:
-        rank.start()
-    for rank in ranks:
-        rank.join(120)
     expected = one.evaluation.read("test").values
     assert abs(expected - start.evaluation.read("test").values).max() > 5e-3
     np.testing.assert_allclose(two.evaluation.read("test").values, expected, atol=2e-5)
