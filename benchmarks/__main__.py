@@ -6,7 +6,18 @@ from importlib import import_module
 
 from benchmarks.timing import show
 
-STAGES = ("distortions", "feed", "prepare", "training", "heads", "sweep", "audit", "hospital", "permutation")
+STAGES = (
+    "distortions",
+    "feed",
+    "waiting",
+    "prepare",
+    "training",
+    "heads",
+    "sweep",
+    "audit",
+    "hospital",
+    "permutation",
+)
 
 stages = sys.argv[1:] or STAGES
 if unknown := set(stages) - {*STAGES, "gpu"}:

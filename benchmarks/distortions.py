@@ -1,5 +1,7 @@
 """Distortions and normalisation on one core."""
 
+import os
+
 import cv2
 import kornia.geometry.transform as kornia
 import numpy as np
@@ -74,21 +76,26 @@ def dalis_own_warp():
     return run
 
 
+def drawn(images, distortions, batches, shape=None):
+    draws = distortions.draw(np.arange(len(images) * batches), shape or images.shape[-2:], 0, 0)
+    return ((images, coefficients) for coefficients in np.split(draws, batches))
+
+
+def streaming_seconds(feed, *given):
+    """Building the pipeline is included, as it is in each epoch."""
+    return seconds(lambda: sum(1 for _ in feed.stream(drawn(*given))), 5)
+
+
 def pictures(size):
     images = np.stack([draw_chest(size, [seed], seed % 2)[0] for seed in range(BATCH)])
-    batches, feed, keys = max(2, 2**20 // size**2), DaliPipeline(CPU, plain.MEAN, plain.STD), np.arange(BATCH)
+    batches, feed, keys = max(8, 2**22 // size**2), DaliPipeline(CPU, plain.MEAN, plain.STD), np.arange(BATCH)
 
     def each_batch(warp, kinds=KINDS):
-        for coefficients in np.split(
-            Distortions(kinds).draw(np.arange(BATCH * batches), (size, size), 0, 0), batches
-        ):
-            warp(images, coefficients)
+        for batch in drawn(images, Distortions(kinds), batches):
+            warp(*batch)
 
-    ours, stage, count = (
-        seconds(lambda: each_batch(feed), 5),
-        f"2D distortions through DALI, {size} px",
-        BATCH * batches,
-    )
+    ours = streaming_seconds(feed, images, Distortions(KINDS), batches)
+    stage, count = f"2D distortions through DALI, {size} px", BATCH * batches
     compose = plain.transform(plain.A.OneOf(plain.distortions(), p=1))
     theirs = seconds(
         lambda: each_batch(lambda *_: np.stack([compose(image=image)["image"] for image in images]))
@@ -110,20 +117,15 @@ def pictures(size):
 
 def colours(size):
     """The peer is our own grey, so the target, a cost of at most three times that, is a ratio of 0.33 or more."""
-    images, keys = (
-        np.random.default_rng(0).integers(0, 256, (BATCH, 3, size, size), np.uint8),
-        np.arange(BATCH),
-    )
+    images = np.random.default_rng(0).integers(0, 256, (BATCH, 3, size, size), np.uint8)
 
     def timed(feed, batch, distortions):
-        return seconds(
-            lambda: [feed(batch, distortions.draw(keys, (size, size), 0, epoch)) for epoch in range(8)], 7
-        )
+        return streaming_seconds(feed, batch, distortions, 16)
 
     grey = timed(DaliPipeline(CPU, plain.MEAN, plain.STD), images[:, 0].copy(), Distortions(KINDS))
     for name, jitter in (("Colour", None), ("Colour with its jitter", ColourJitter(0.2, 0.2, 0.2, 0.02))):
         ours = timed(DaliPipeline(CPU, *IMAGENET), images, Distortions(KINDS, colour=jitter))
-        yield row(f"{name} through DALI, {size} px", "our own grey", ours, grey, None, 8 * BATCH)
+        yield row(f"{name} through DALI, {size} px", "our own grey", ours, grey, None, 16 * BATCH)
 
 
 def volumes():
@@ -133,8 +135,10 @@ def volumes():
 
     SimpleITK.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
     brains = np.stack([draw_brain(96, [seed])[0] for seed in range(8)])
-    feed, keys = DaliPipeline(CPU, plain.MEAN, plain.STD), np.arange(len(brains))
-    ours = seconds(lambda: feed(brains, Distortions(KINDS).draw(keys, (96,) * 3, 0, 0)))
+    ours = (
+        streaming_seconds(DaliPipeline(CPU, plain.MEAN, plain.STD), brains, Distortions(KINDS), 8, (96,) * 3)
+        / 8
+    )
     ranges = {"rotate_range": (0.17, 0.09, 0.09), "shear_range": (0.5,) * 3, "scale_range": (0.2,) * 3}
     peers = {
         "MONAI's `RandAffine`": RandAffine(
@@ -150,6 +154,7 @@ def volumes():
 
 
 def measure():
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # which the feed's threads inherit
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     tune_device(CPU)  # the allocator's settings, for the peers too

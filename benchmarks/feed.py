@@ -26,7 +26,7 @@ def epoch(shards):
     slots, feed = np.arange(ROWS), pipeline(torch.device("cpu"), plain.MEAN, plain.STD)
     slots = slots[shuffle(slots, shards, np.random.default_rng(0))]
     draws = np.split(Distortions(KINDS).draw(slots, shards.shape, 0, 0), ROWS // BATCH)
-    return sum(len(feed(*batch)) for batch in zip(gather(shards, slots, BATCH), draws, strict=True))
+    return sum(map(len, feed.stream(zip(gather(shards, slots, BATCH), draws, strict=True))))
 
 
 def peer_seconds(source):

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from fairscale_ray.cluster.checking import Outcome, check_nodes
-from fairscale_ray.cluster.connecting import Patience, connect, has_cluster
 from fairscale_ray.common.errors import InputError
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.terminal import Terminal, chatter_to
@@ -35,8 +33,6 @@ def check(
     With a study, its own devices are tried, and its data must be visible. `out` is where its results would go; nothing
     is left there.
     """
-    if out is None and has_cluster():
-        raise InputError("On a cluster, give --out: the shared folder or bucket that results would go to.")
     terminal, settings, trials, roots = Terminal(quiet), TrainSettings(), 1, [data]
     if study is not None:
         loaded = load_study(study, data, overrides)
@@ -52,6 +48,14 @@ def check(
     with ExitStack() as stack:
         own = stack.enter_context(tempfile.TemporaryDirectory())
         stack.enter_context(chatter_to(Path(own, "ray.log")))
+        # Ray's log keeps the stream that it finds when imported.
+        from fairscale_ray.cluster.checking import Outcome, check_nodes
+        from fairscale_ray.cluster.connecting import Patience, connect, has_cluster
+
+        if out is None and has_cluster():
+            raise InputError(
+                "On a cluster, give --out: the shared folder or bucket that results would go to."
+            )
         folder = Location.of(out or own)
         shared, is_new = folder / f".check-{uuid.uuid4().hex}", not folder.exists()
         stack.callback(lambda: folder.remove() if is_new and not folder.listing() else None)
