@@ -46,13 +46,14 @@ def test_a_worker_starts_without_the_images_cudnn(tmp_path):
 @pytest.mark.slow
 def test_ray_asks_ec2_for_a_private_head_and_workers_with_efa(tmp_path, monkeypatch):
     import boto3
-    from moto import mock_aws
     from ray.autoscaler._private.aws.config import bootstrap_aws
     from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
 
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    with mock_aws():
+    with driving.s3_bucket() as (_, variables):  # that server is EC2 and IAM too
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr(boto3, "DEFAULT_SESSION", None)
         ec2, iam = boto3.client("ec2", "us-east-1"), boto3.client("iam")
         subnet = ec2.describe_subnets()["Subnets"][0]
         assert subnet["MapPublicIpOnLaunch"]
