@@ -26,7 +26,8 @@ def affine_matrices(coefficients):
 
 def fisheye_maps(c, size):
     axis = np.arange(size, dtype=np.float32)
-    zoom = 1 / ((1 - c[19] * (axis - c[16]) ** 2)[:, None] - c[20] * (axis - c[17]) ** 2)
+    with np.errstate(divide="ignore"):
+        zoom = 1 / ((1 - c[19] * (axis - c[16]) ** 2)[:, None] - c[20] * (axis - c[17]) ** 2)
     return (axis + c[13]) * zoom + c[14], (axis + c[8])[:, None] * zoom + c[9]
 
 

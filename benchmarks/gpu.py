@@ -26,7 +26,7 @@ def with_grid_sample(images, coefficients):
     z, y, x = torch.meshgrid(*(torch.arange(n, device=GPU).float() for n in [1, *shape][-3:]), indexing="ij")
     z, y, x = z[:, :1, :1], y[:1, :, :1], x[:1, :1]
     c = coefficients.T[..., None, None, None]
-    zoom = geometry.magnification(z - c[15], y - c[16], x - c[17], *c[18:])
+    zoom = geometry.magnification(z - c[15], y - c[16], x - c[17], *c[18:], 1)
     axes = [
         (2 * geometry.source(z, y, x, *c[at : at + 5], zoom) + 1) / n - 1
         for at, n in zip((10, 5, 0), shape[::-1], strict=False)

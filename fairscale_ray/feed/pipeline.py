@@ -1,7 +1,7 @@
 """From 8-bit images to a network's input on its device, through the fused warp."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
 from importlib.util import find_spec
@@ -18,6 +18,7 @@ from fairscale_warp import Level, warp
 Pixels = tuple[np.ndarray, np.ndarray]
 """A batch of images, and the coefficients of their warps."""
 BATCHES_AHEAD, BATCHES_IN_DALI = 3, 2
+PIXELS_PER_RUN = 2**22  # each run of DALI costs as much as warping a tenth of these
 
 
 class Warped(NamedTuple):
@@ -91,19 +92,20 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 class DaliPipeline(DirectPipeline):
-    """Streams through the same graph on CPU and GPU. A whole batch is one DALI sample, so one kernel call."""
+    """Streams through the same graph on CPU and GPU. One DALI sample, and kernel call, is whole batches."""
 
     def _warp_all(self, batches: Iterable[Pixels], dtype: torch.dtype) -> Iterator[Warped]:
         from nvidia.dali import Pipeline, fn
         from nvidia.dali.tensors import TensorListCPU
 
-        sources: deque[Pixels] = deque()  # DALI only borrows them
+        runs: deque[tuple[list[Pixels], list[np.ndarray]]] = deque()  # DALI only borrows the arrays
         results: deque[tuple[Tensor, torch.cuda.Event | None]] = deque()
 
         def samples() -> Iterator[list[TensorListCPU]]:
-            for source in batches:
-                sources.append(source)
-                yield [TensorListCPU(np.ascontiguousarray(each)[None]) for each in source]
+            for sources in _in_runs(batches):
+                arrays = list(map(_joined, zip(*sources, strict=True)))
+                runs.append((sources, arrays))
+                yield [TensorListCPU(each[None]) for each in arrays]
 
         def operator(images: Any, coefficients: Any) -> Any:
             """DALI copies what an operator returns, at half the cost of the warp, so the batch goes round it."""
@@ -123,7 +125,11 @@ class DaliPipeline(DirectPipeline):
                 )
             )
         for _ in iter(graph.run, None):  # which ends with the source's StopIteration
-            yield Warped(sources.popleft(), *results.popleft())
+            (sources, _), (inputs, ready) = runs.popleft(), results.popleft()
+            for source, own in zip(
+                sources, inputs.split([len(images) for images, _ in sources]), strict=True
+            ):
+                yield Warped(source, own, ready)
 
     def _on_dalis_stream(
         self, images: Tensor, coefficients: Tensor, dtype: torch.dtype
@@ -136,6 +142,21 @@ class DaliPipeline(DirectPipeline):
         stream = torch.cuda.ExternalStream(current_dali_stream(), self.device)
         with torch.cuda.device(self.device), torch.cuda.stream(stream):
             return self._warp(images, coefficients, dtype=dtype), stream.record_event()
+
+
+def _in_runs(batches: Iterable[Pixels]) -> Iterator[list[Pixels]]:
+    run: list[Pixels] = []
+    for batch in batches:
+        run.append(batch)
+        if len(run) * batch[0].size >= PIXELS_PER_RUN:
+            yield run
+            run = []
+    if run:
+        yield run
+
+
+def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(arrays) if len(arrays) > 1 else np.ascontiguousarray(arrays[0])
 
 
 @cache

@@ -19,6 +19,7 @@ magnification, source, blend, mixed = map(
     _compile, (geometry.magnification, geometry.source, geometry.blend, geometry.mixed)
 )
 f32, u32 = np.float32, np.uint32
+ZERO, ONE = f32(0), f32(1)
 
 
 @_compile
@@ -44,8 +45,8 @@ def _axis(c: np.ndarray, axis: int) -> tuple:
 
 @_inline
 def _cell(position: float, length: float) -> tuple:
-    """The packed cell that holds a position, and how far into it the position lies."""
-    padded = min(max(position + f32(1), f32(0)), length + f32(1))
+    """The packed cell that holds a position, counted from the border, and how far into it that lies."""
+    padded = min(max(position, ZERO), length + ONE)
     cell = np.floor(padded)
     return u32(np.int32(cell)), padded - cell
 
@@ -81,13 +82,20 @@ def _place(
 ) -> None:
     """Where each pixel of one row comes from, within a plane. `zooms` must hold 1s if the lens is flat."""
     width, (along_y, along_x, (cz, cy, cx, kz, ky, kx)) = len(columns), in_plane
-    if kz != 0 or ky != 0 or kx != 0:
+    # Zeros and ones that are constants fold away, so a flat lens has a loop of its own.
+    if kz == 0 and ky == 0 and kx == 0:
+        shift_y, shift_x = along_y[3] + along_y[4] + ONE, along_x[3] + along_x[4] + ONE
         for i in range(width):
-            zooms[i] = magnification(z - cz, y - cy, columns[i] - cx, kz, ky, kx)
-    for i in range(width):
-        cell_y, down[i] = _cell(source(z, y, columns[i], *along_y, zooms[i]), f32(height))
-        cell_x, right[i] = _cell(source(z, y, columns[i], *along_x, zooms[i]), f32(width))
-        cells[i] = cell_y * u32(width + 2) + cell_x
+            cell_y, down[i] = _cell(source(z, y, columns[i], *along_y[:3], shift_y, ZERO, ONE), f32(height))
+            cell_x, right[i] = _cell(source(z, y, columns[i], *along_x[:3], shift_x, ZERO, ONE), f32(width))
+            cells[i] = cell_y * u32(width + 2) + cell_x
+    else:
+        for i in range(width):
+            zooms[i] = magnification(z - cz, y - cy, columns[i] - cx, kz, ky, kx, ONE)
+        for i in range(width):
+            cell_y, down[i] = _cell(source(z, y, columns[i], *along_y, zooms[i]) + ONE, f32(height))
+            cell_x, right[i] = _cell(source(z, y, columns[i], *along_x, zooms[i]) + ONE, f32(width))
+            cells[i] = cell_y * u32(width + 2) + cell_x
 
 
 @_compile
@@ -118,7 +126,7 @@ def _warp(volumes: np.ndarray, coefficients: np.ndarray, gain: float, bias: floa
                         row[i] = _bilinear(near[i], down[i], right[i]) * gain + bias
                     continue
                 for i in range(width):
-                    cell_z, deep[i] = _cell(source(z, y, columns[i], *along_z, zooms[i]), f32(depth))
+                    cell_z, deep[i] = _cell(source(z, y, columns[i], *along_z, zooms[i]) + ONE, f32(depth))
                     cells[i] += cell_z * plane
                 for i in range(width):
                     near[i], far[i] = words[cells[i]], words[cells[i] + plane]

@@ -78,7 +78,7 @@ def _place(
 ) -> tuple:
     lens = c + LENS
     dz, dy, dx = z - tl.load(lens), y - tl.load(lens + 1), x - tl.load(lens + 2)
-    zoom = magnification(dz, dy, dx, tl.load(lens + 3), tl.load(lens + 4), tl.load(lens + 5))
+    zoom = magnification(dz, dy, dx, tl.load(lens + 3), tl.load(lens + 4), tl.load(lens + 5), 1.0)
     row, down = _cell(c + PER_AXIS, z, y, x, zoom, height)
     column, right = _cell(c + 2 * PER_AXIS, z, y, x, zoom, width)
     return zoom, row, column, down, right

@@ -144,7 +144,9 @@ CPU = torch.device("cpu")
 
 @STREAMS
 @pytest.mark.parametrize("count", [0, 1, 2, 9])
-@pytest.mark.parametrize("shape, channels", [((17, 23), ()), ((6, 7, 8), ()), ((17, 23), (3,))])
+@pytest.mark.parametrize(
+    "shape, channels", [((17, 23), ()), ((600, 700), ()), ((6, 7, 8), ()), ((17, 23), (3,))]
+)
 def test_a_stream_gives_the_kernels_batches_in_order_and_they_survive(kind, count, shape, channels):
     levels = ((0.4, 0.5, 0.6), (0.2, 0.3, 0.4)) if channels else (0.5, 0.25)
     for dtype in (torch.float32, torch.bfloat16):
@@ -157,7 +159,9 @@ def test_a_stream_gives_the_kernels_batches_in_order_and_they_survive(kind, coun
 @STREAMS
 def test_a_stream_works_ahead_but_not_far_and_ends_when_dropped(kind):
     drawn, before = [], set(threading.enumerate())
-    stream = kind(CPU, 0.5, 0.25).stream(drawn.append(each) or each for each in some_batches(100))
+    stream = kind(CPU, 0.5, 0.25).stream(
+        drawn.append(each) or each for each in some_batches(100, (1024, 1024))
+    )
     next(stream)
     driving.wait_for(lambda: len(drawn) > 3, 20)
     stream.close()

@@ -13,7 +13,7 @@ def sources(coefficients, shape):
     """(axes, *shape): where each output pixel comes from."""
     c = np.asarray(coefficients, float)
     z, y, x = np.indices([1, *shape][-3:], float)
-    zoom = geometry.magnification(z - c[15], y - c[16], x - c[17], *c[18:])
+    zoom = geometry.magnification(z - c[15], y - c[16], x - c[17], *c[18:], 1)
     every = [geometry.source(z, y, x, *c[at : at + 5], zoom).reshape(shape) for at in (0, 5, 10)]
     return np.array(every[-len(shape) :])
 
