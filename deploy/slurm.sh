@@ -30,7 +30,7 @@ start() {
 }
 
 await() {
-    python - "$1" <<'WAIT'
+    python - "$1" <<'WAIT' &
 import sys, time
 import ray
 
@@ -45,6 +45,7 @@ while time.monotonic() < deadline:
     time.sleep(2)
 sys.exit("Ray did not start on every node in ten minutes. This job's output has their messages.")
 WAIT
+    wait -n  # for that, or for a node that failed to start
 }
 
 start "${nodes[0]}" --head --port="$port" --dashboard-host=127.0.0.1
