@@ -6,6 +6,7 @@ The step sleeps. The warp runs on this machine's cores, where a GPU would run it
 import os
 import tempfile
 import time
+from dataclasses import replace
 
 import numpy as np
 import ray
@@ -69,6 +70,8 @@ def measure():
         with slow_bucket(str(file), 0.03) as sent, connect(None):
             resident = ResidentShards.of(Shards((str(file),) * 120, SHAPE, SHARD, WINDOW))
             epoch(resident, 0)
+            yield waits("ResNet-18 at 7,000 images/s, resident, 31,000 images", resident, 7000)
+            resident = replace(resident, files=(str(file),) * MIMIC, blocks=(resident.blocks * 4)[:MIMIC])
             yield waits("ResNet-18 at 7,000 images/s, resident", resident, 7000)
             del resident
             epoch(streamed(10), 0)
