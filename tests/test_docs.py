@@ -23,7 +23,16 @@ from fairscale_ray.study.loading import load_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-IN_READING_ORDER = ["own-data", "studies", "predicting", "auditing", "shortcuts", "papers", "methods"]
+IN_READING_ORDER = [
+    "own-data",
+    "studies",
+    "predicting",
+    "auditing",
+    "shortcuts",
+    "papers",
+    "methods",
+    "distortions",
+]
 SMALL = {"model": {"name": "small"}, "train": {"epochs": 1}, "seeds": [0], "tracking": {"models": False}}
 
 
