@@ -19,7 +19,8 @@ magnification, source, blend, mixed = map(
     _compile, (geometry.magnification, geometry.source, geometry.blend, geometry.mixed)
 )
 f32, u32 = np.float32, np.uint32
-ZERO, ONE = f32(0), f32(1)
+ZERO: Any = f32(0)
+ONE: Any = f32(1)
 
 
 @_compile

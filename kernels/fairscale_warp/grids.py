@@ -11,7 +11,8 @@ def sampling_grid(coefficients: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """(n, *shape, axes), with the last axis first and the image's edges at −1 and 1."""
     z, y, x = np.indices([1, *shape][-3:], float)
     c = coefficients.T[..., None, None, None]
-    zoom = magnification(z - c[LENS], y - c[LENS + 1], x - c[LENS + 2], *c[LENS + 3 : LENS + 6], one=1)
+    cz, cy, cx, kz, ky, kx = c[LENS : LENS + 6]
+    zoom = magnification(z - cz, y - cy, x - cx, kz, ky, kx, 1)
     axes = []
     for axis, side in zip((2, 1, 0), shape[::-1], strict=False):
         mz, my, mx, shift, origin = c[axis * PER_AXIS :][:PER_AXIS]
