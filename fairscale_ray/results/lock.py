@@ -47,12 +47,8 @@ class _LeaseLost(BaseException):
 @contextmanager
 def _lease(out: Location) -> Iterator[None]:
     """A bucket has no locks, so the holder keeps rewriting an object; one that stays the same is abandoned."""
-    lease, me, done, holder = (
-        out / "work" / "lease",
-        uuid.uuid4().hex,
-        threading.Event(),
-        threading.get_ident(),
-    )
+    lease, me = out / "work" / "lease", uuid.uuid4().hex
+    done, holder = threading.Event(), ctypes.c_ulong(threading.get_ident())
 
     def read() -> str | None:
         try:
@@ -74,13 +70,10 @@ def _lease(out: Location) -> Iterator[None]:
 
     def beat() -> None:
         while not done.wait(HEARTBEAT_SECONDS):
-            with suppress(
-                OSError
-            ):  # if the bucket stays away, another run may take over, and a later beat sees that
+            # If the bucket stays away another run may take over, and a later beat sees that.
+            with suppress(OSError):
                 if not is_mine():
-                    ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                        ctypes.c_ulong(holder), ctypes.py_object(_LeaseLost)
-                    )
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(holder, ctypes.py_object(_LeaseLost))
                     return
                 lease.write_text(f"{me} {time.time_ns()}")
 

@@ -194,7 +194,11 @@ def test_masks_from_a_column_or_a_folder_and_their_stamps(blank, tmp_path):
 @pytest.mark.parametrize(
     ("change", "data", "message"),
     [
-        (lambda table: pd.concat([table, table[:1].assign(path="./scans/0000.png")]), {}, "listed twice"),
+        (
+            lambda table: pd.concat([table, table[:1].assign(path="./scans/0000.png", patient="other")]),
+            {},
+            "listed twice",
+        ),
         (lambda table: table.replace("p3", None), {}, "no patient in row"),
         (lambda table: table.drop(columns="patient"), {}, "data.columns.patient"),
         (lambda table: table.replace({"p3": "007", "p4": "7.0"}), {}, "differ only in spelling"),

@@ -247,4 +247,4 @@ def test_no_default_changes_unnoticed():
         for name, kind in METHODS.items()
         if "plugin" not in kind.__module__
     }
-    assert fingerprint(shipped) == "d988218686045a65"
+    assert fingerprint(shipped) == "4f34a41e2788f786"

@@ -108,7 +108,8 @@ def test_a_full_disk_is_named_and_the_rerun_finishes(tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--set", "train.workers=999"], "999 × 1 = 999 CPU"),
+        (["--set", "train.workers=999", "--set", "train.batch_size=8000"], "999 × 1 = 999 CPU"),
+        (["--set", "train.workers=16"], "fewer than 8 images"),
         (["--set", "model.name=resnte18"], "Did you mean 'resnet18'"),
         (["--out", "s3://study/out"], "tracking.uri"),
         (["--out", "/tmp/ray/session/runtime_resources/working_dir_files/job/out"], "temporary folder"),
