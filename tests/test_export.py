@@ -73,6 +73,15 @@ def test_it_scores_and_calls_as_predict_does(root, tmp_path, method, frozen):
     assert "No audit" in (tmp_path / "exported/card.html").read_text()
 
 
+def test_a_model_of_volumes_whose_script_needs_torch_for_monai(tmp_path, monkeypatch):
+    monkeypatch.setitem(globals(), "ALONE", ALONE.replace('"torch", ', "").replace(', "pandas", "scipy"', ""))
+    phantom = PhantomSettings(train=30, validation=10, test=4, volumes=True)
+    images = Path(str(write_phantom(phantom, 20, Location.of(tmp_path))))
+    settings = {"data.format": "table", "data.root": str(images), "data.volumes": True, "data.image_size": 16}
+    _, (model,) = local.publish(tmp_path, settings | {"methods": ["tta"], "train.epochs": 1})
+    assert_alike(tmp_path / "models" / model.path, images / "manifest.csv", tmp_path)
+
+
 def test_a_grey_model_with_a_repair_and_masks(tmp_path):
     images = Path(
         str(write_phantom(PhantomSettings(train=400, validation=400, test=20), 48, Location.of(tmp_path)))

@@ -55,7 +55,7 @@ class DirectPipeline:
         side = torch.cuda.Stream(self.device) if self.on_gpu else None
         for source in batches:
             if side:
-                with side:
+                with torch.cuda.stream(side):
                     inputs = self._warp(*(to_device(each, self.device) for each in source), dtype=dtype)
             else:
                 inputs = self._warp(*map(torch.from_numpy, source), dtype=dtype)

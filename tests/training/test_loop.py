@@ -106,3 +106,16 @@ def test_schedules_follow_torchs():
     assert [rate_factor(TrainSettings(schedule="step"), epoch) for epoch in (1.9, 2, 4)] == pytest.approx(
         [1, 0.1, 0.01]
     )
+
+
+@pytest.mark.parametrize(
+    "model",
+    [{"name": "small"}, {"name": "test_vit", "input_size": [48, 48]}, {"name": "torchvision/resnet18"}],
+    ids=str,
+)
+def test_networks_train_on_bf16_batches(tmp_path, model):
+    settings = {"model": model | {"pretrained": False}, "train.precision": "bf16", "train.epochs": 1}
+    settings["data.phantom"] = {"train": 16, "validation": 4, "test": 4}
+    (planned,) = local.train(tmp_path, settings)[1]
+    scores = planned.evaluation.read("test").values
+    assert ((scores > 0) & (scores < 1)).all()
