@@ -104,9 +104,9 @@ def working_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
 
 
-def on_node(node: str) -> dict[str, Any]:
-    """A task's options. It fails if that node is lost."""
-    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+def on_node(node: str, soft: bool = False) -> dict[str, Any]:
+    """A task's options. If that node is lost it fails or, if `soft`, runs on another."""
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft)}
 
 
 def has_cluster() -> bool:
@@ -161,10 +161,7 @@ def _check_storage(locations: Sequence[str]) -> None:
         return [each for each in locations if not Location.of(each).exists()]
 
     nodes = working_nodes()
-    checks = [
-        unseen.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)).remote()
-        for node in nodes
-    ]
+    checks = [unseen.options(**on_node(node["NodeID"], soft=True)).remote() for node in nodes]
     for node, missing in zip(nodes, ray.get(checks), strict=True):
         if missing:
             raise InputError(

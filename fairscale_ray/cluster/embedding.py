@@ -12,8 +12,7 @@ import torch
 
 from fairscale_ray.cluster.connecting import Cluster
 from fairscale_ray.cluster.resources import Layout
-from fairscale_ray.common.errors import RunError, explain_failure
-from fairscale_ray.feed.ray_data import quiet_context
+from fairscale_ray.feed.ray_data import failing_as, quiet_context
 from fairscale_ray.inference.scoring import Scorer
 from fairscale_ray.models.devices import on_device, tune_device
 from fairscale_ray.models.network import Network
@@ -63,11 +62,9 @@ def embed(
             # A cluster may lose a node. One machine loses an actor for want of memory, and would again.
             max_restarts=0 if cluster.private else -1,
         )
-    try:
+    with failing_as("The encoder"):
         for batch in done.iter_batches(batch_size=None, prefetch_batches=0):
             yield int(batch["passes"].sum())
-    except ray.exceptions.RayError as error:
-        raise RunError(f"The encoder failed: {explain_failure(error)}") from error
 
 
 def _tasks(embedding: Embedding, most_rows: int) -> Iterator[Embedding]:

@@ -9,7 +9,7 @@ import torch
 
 from fairscale_ray.cluster.remote_predict import shipped
 from fairscale_ray.cluster.resources import Layout
-from fairscale_ray.common.errors import RunError, explain_failure
+from fairscale_ray.feed.ray_data import failing_as
 from fairscale_ray.inference.explaining import cases
 from fairscale_ray.inference.explanation import Case
 from fairscale_ray.models.model import Model
@@ -30,12 +30,10 @@ def cases_on_cluster(layout: Layout, model: Model, table: pd.DataFrame, label: s
     task = ray.remote(num_cpus=layout.cpus, num_gpus=layout.gpus, max_calls=0)(_some_cases)
     shared, running = shipped(model), deque[ray.ObjectRef]()
     size = max(1, min(MOST_ROWS_PER_TASK, len(table) // layout.concurrent))
-    try:
+    with failing_as("Saliency"):
         for start in range(0, len(table), size):
             running.append(task.remote(shared, table.iloc[start : start + size], label, layout))
             if len(running) > 2 * layout.concurrent:
                 yield from ray.get(running.popleft())
         while running:
             yield from ray.get(running.popleft())
-    except ray.exceptions.RayError as error:
-        raise RunError(f"Saliency failed: {explain_failure(error)}") from error

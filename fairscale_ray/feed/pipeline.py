@@ -68,7 +68,7 @@ class DirectPipeline:
             warped = torch.from_numpy(warp(images.numpy(), coefficients.numpy(), self.mean, self.std))
         if isinstance(self.mean, float | int):
             return warped.unsqueeze(1).to(dtype)
-        # On a CPU that would cost more than the convolution's own reordering.
+        # On a CPU, reordering would be one more pass over the batch.
         return warped.to(dtype, memory_format=torch.channels_last if self.on_gpu else torch.preserve_format)
 
     def _checked(self, source: Pixels, inputs: Tensor) -> Tensor:

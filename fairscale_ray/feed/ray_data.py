@@ -49,6 +49,15 @@ def quiet_context(in_order: bool = True) -> Iterator[ray.data.DataContext]:
         yield context
 
 
+@contextmanager
+def failing_as(work: str) -> Iterator[None]:
+    """What goes wrong in a task becomes one line that names the work."""
+    try:
+        yield
+    except ray.exceptions.RayError as error:
+        raise RunError(f"{work} failed: {explain_failure(error)}") from error
+
+
 def _dataset(calls: Sequence[Callable[[], list[pa.Table]]], stream: bool = False) -> ray.data.Dataset:
     resources: dict[str, Any] = {}
     with quiet_context() as context:
@@ -84,11 +93,9 @@ def _read_several(files: Sequence[str]) -> list[pa.Table]:
 
 def build_shards(jobs: Sequence[ShardJob], preprocessings: Sequence[Preprocessing]) -> Iterator[int]:
     """Check or build every shard in parallel, yielding each one's number of images as it finishes."""
-    try:
+    with failing_as("Preparing the images"):
         for block in _blocks(_dataset([partial(_build, job, preprocessings) for job in jobs])):
             yield ray.get(block)["images"][0].as_py()
-    except ray.exceptions.RayError as error:
-        raise RunError(f"Preparing the images failed: {explain_failure(error)}") from error
 
 
 @dataclass(frozen=True)
@@ -99,10 +106,8 @@ class ResidentShards(Shards):
 
     @classmethod
     def of(cls, shards: Shards) -> "ResidentShards":
-        try:
+        with failing_as("Reading the shards"):
             blocks = _dataset([partial(_read, file) for file in shards.files]).materialize().to_arrow_refs()
-        except ray.exceptions.RayError as error:
-            raise RunError(f"Reading the shards failed: {explain_failure(error)}") from error
         assert len(blocks) == len(shards.files)
         return cls(**vars(shards), blocks=tuple(blocks))
 

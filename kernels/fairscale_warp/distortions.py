@@ -8,9 +8,8 @@ import numpy as np
 from fairscale_warp.splitmix import INCREMENT, mix
 
 KINDS = ("rotation", "shear", "scale", "fisheye")
-DRAWS = (
-    16  # uniform numbers per image: the kind, three for the distortion, eight for the jitter, four for colour
-)
+# Uniform numbers per image: the kind, three for the distortion, eight for the jitter, four for colour.
+DRAWS = 16
 LUMA = np.array([0.299, 0.587, 0.114])
 PICTURE_PLANE = (1, 2)
 VOLUME_PLANES = ((1, 2), (0, 2), (0, 1))

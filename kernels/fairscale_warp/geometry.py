@@ -20,7 +20,7 @@ TINT = 12
 def magnification(dz: float, dy: float, dx: float, kz: float, ky: float, kx: float, one: float) -> float:
     """1 / divisor at an offset from the lens's centre. A divisor of exactly 0 counts as 1.
 
-    `one` is 1 in the others' precision. Given a literal, Numba would work in float64, at a quarter of the speed.
+    `one` is 1 in the others' precision. Given a literal, Numba would work in float64, which is slower.
     """
     divisor = one - kz * dz * dz - ky * dy * dy - kx * dx * dx
     return one / (divisor + (divisor == 0))
