@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from benchmarks.sweep import run
+from benchmarks.shell import run
 from benchmarks.timing import row, seconds
 from fairscale_ray.common.rows import Rows
 from fairscale_ray.common.task import Task

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.sweep import run
+from benchmarks.shell import run
 from fairscale_ray.study.loading import recipe_path
 
 METHODS = [

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairscale_ray.common.errors import InputError
-from fairscale_ray.common.versions import VERSION
+from fairscale_ray.common.versions import VERSION, is_audit_only
 
 if TYPE_CHECKING:
     from fairscale_ray.commands.audit import audit
@@ -51,6 +51,8 @@ __all__ = [
     "wrap",
 ]
 
+_FROM_SCORES = ("audit", "figures", "load", "plan", "repair")
+
 # Ray puts a job's working directory on the path. If that is a checkout, its kernels must come with it.
 _KERNELS = Path(__file__).parents[1] / "kernels"
 if (_KERNELS / "fairscale_warp").is_dir() and str(_KERNELS) not in sys.path:
@@ -60,5 +62,10 @@ if (_KERNELS / "fairscale_warp").is_dir() and str(_KERNELS) not in sys.path:
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _FROM_SCORES and is_audit_only():
+        raise InputError(
+            f"`{name}` needs torch and Ray, which fairscale-ray-audit leaves out. Uninstall it, and install "
+            "fairscale-ray."
+        )
     module = {"wrap": "models.wrapping", "encoder": "models.own_encoders"}.get(name, f"commands.{name}")
     return getattr(import_module(f"{__name__}.{module}"), name)

@@ -42,22 +42,29 @@ class Findings:
         }
 
 
+class ScoredCohort(NamedTuple):
+    images: pd.Series
+    models: list[Scored]
+
+
 def audit_study(record: StudyRecord, predictions: Iterable[Predictions]) -> Findings:
+    cohorts, scored = {"test": record.cohort, **record.external}, scored_models(record, predictions)
+    return Findings(record, [_audit(record.study, cohorts[name], *scored[name], name) for name in cohorts])
+
+
+def scored_models(record: StudyRecord, predictions: Iterable[Predictions]) -> dict[str, ScoredCohort]:
     """Keeps only the scores of each table, so that a large study's fit in memory."""
-    cohorts, labels = {"test": record.cohort, **record.external}, record.study.data.labels
-    scored: dict[str, list[Scored]] = {target: [] for target in cohorts}
-    images: dict[str, pd.Series] = {}
-    uses_groups = set(record.acted_on["method"])
+    labels, uses_groups = record.study.data.labels, set(record.acted_on["method"])
+    scored: dict[str, ScoredCohort] = {}
     for method, seed, table in predictions:
-        for target in cohorts:
+        for target in ("test", *record.external):
             rows = table[table["split"] == target]
             scores = rows[[f"score_{label}" for label in labels]].to_numpy()
             thresholds = rows[[f"threshold_{label}" for label in labels]].to_numpy()
             evened = target == "test" and bool(record.study.data.split.folds) and method in uses_groups
-            scored[target].append(Scored(method, seed, scores, thresholds, evened))
-            images[target] = rows["image"]  # the same for every model
-    audits = [_audit(record.study, cohorts[name], images[name], scored[name], name) for name in cohorts]
-    return Findings(record, audits)
+            cohort = scored.setdefault(target, ScoredCohort(rows["image"], []))  # the same for every model
+            cohort.models.append(Scored(method, seed, scores, thresholds, evened))
+    return scored
 
 
 def _audit(study: Study, cohort: Cohort, images: pd.Series, models: list[Scored], target: str) -> Audit:

@@ -24,6 +24,8 @@ class ModelRecord:
     history: list[dict[str, float]]
     curves_by: str | None
     """The attribute whose groups its history measures: the primary one when it was trained."""
+    seconds: float | None = None
+    """How long its training took."""
 
 
 @dataclass(frozen=True)

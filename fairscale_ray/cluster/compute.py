@@ -1,18 +1,22 @@
 """Building shards, embedding and running trials. Ray starts with the first of these that has work for it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import accumulate, chain
 from typing import TYPE_CHECKING
 
-from fairscale_ray.cluster.driver import run_here
+from fairscale_ray.cluster.driver import layout_here, run_here
 from fairscale_ray.cluster.resources import Layout, encoder_copies
+from fairscale_ray.cluster.watching import Follower
 from fairscale_ray.common.errors import Failure, RunError
+from fairscale_ray.common.side_by_side import side_by_side
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.terminal import Terminal
 from fairscale_ray.feed.features import PLAIN
 from fairscale_ray.feed.layout import with_receipts
-from fairscale_ray.feed.shards import Shards
+from fairscale_ray.feed.shards import ShardJob, Shards, ensure_shards
+from fairscale_ray.imaging.settings import Preprocessing
+from fairscale_ray.models.devices import torch_threads
 from fairscale_ray.planning.cohorts import OWN
 from fairscale_ray.planning.given_features import store_given_features
 from fairscale_ray.planning.initial_weights import draw_encoder, fetch_for
@@ -26,6 +30,7 @@ from fairscale_ray.training.worker import needs_workers
 
 if TYPE_CHECKING:
     from fairscale_ray.cluster.connecting import Cluster, Patience
+    from fairscale_ray.cluster.trainable import Work
 
 Watch = Callable[[PlannedModel, History], None]
 """Follows a model's curves while it trains."""
@@ -58,12 +63,12 @@ class Compute(ExitStack):
         models: Iterable[PlannedModel],
         title: str,
         watch: Watch = lambda model, history: None,
-        stop_early: bool = False,
+        until_epoch: int | None = None,
     ) -> dict[PlannedModel, Failure]:
-        """Train and score those that are unfinished. With `stop_early` some may be left so, without failing."""
+        """Train and score those that are unfinished. With `until_epoch`, those that have further to go pause there."""
         by_trial: dict[Location, list[PlannedModel]] = {}
         for model in models:
-            if model.evaluation.missing():
+            if model.evaluation.missing() and not model.trial.is_paused_at(until_epoch):
                 by_trial.setdefault(model.trial.folder, []).append(model)
         trials = list(by_trial.values())
         refuse_small_shares(first.candidate for first, *_ in trials if not first.trial.is_trained())
@@ -73,7 +78,7 @@ class Compute(ExitStack):
         )
         self._embed(plan, _evaluations(chain(*trials)))
         on_workers = [trial for trial in trials if needs_workers(_evaluations(trial))]
-        failures = self._tune(plan, on_workers, title, watch, stop_early) if on_workers else {}
+        failures = self._by_epochs(plan, on_workers, title, watch, until_epoch) if on_workers else {}
         unfinished = [trial for trial in trials if any(each.missing() for each in _evaluations(trial))]
         here = [
             trial
@@ -111,30 +116,43 @@ class Compute(ExitStack):
                 for done in accumulate(embed(encoder, embeddings, layout, cluster, settings.autoscale)):
                     update(done)
 
-    def _tune(
-        self, plan: Plan, trials: Trials, title: str, watch: Watch, stop_early: bool
+    def _by_epochs(
+        self, plan: Plan, trials: Trials, title: str, watch: Watch, until_epoch: int | None
     ) -> dict[PlannedModel, Failure]:
-        from fairscale_ray.cluster.trainable import Work
-        from fairscale_ray.cluster.tuning import run_trials, serve
-
-        cluster, evaluations = self._connect(plan), list(map(_evaluations, trials))
-        layout = self._lay_out(plan, cluster)
-        with_pixels = (each for each in chain(*evaluations) if each.trial.encoder is None)
-        if needed := {images.shards for each in with_pixels for images in each.targets.values()}:
+        evaluations = list(map(_evaluations, trials))
+        if any(first.trial.encoder is None for first, *_ in trials):
             self._build_shards(plan)
-        size = sum(each.bytes for each in plan.sharded.values())
-        self._served |= serve(needed - self._served.keys(), size, plan.study.feed, cluster)
-        shares = [0.0] * len(trials)
+
+        def curves(index: int, history: History) -> None:
+            for model in trials[index]:
+                watch(model, history)
+
         with self._terminal.progress(f"{title}, {len(trials)} trial(s)", len(trials)) as update:
+            follower = Follower([first.trial for first, *_ in trials], update, curves)
+            with follower.following():
+                if here := layout_here(plan):
+                    follower.running = [0]
+                    with torch_threads(here.cpus):  # as a worker would have, since results depend on it
+                        failures = run_here(evaluations, lambda done: None, until_epoch)
+                else:
+                    from fairscale_ray.cluster.tuning import run_trials
 
-            def follow(index: int, share: float, history: History) -> None:
-                shares[index] = share
-                update(sum(shares))
-                for model in trials[index]:
-                    watch(model, history)
+                    work = self._for_tune(plan, evaluations, until_epoch)
+                    failures = run_trials(work, follower, self._patience(plan))
+        return _by_model(trials, failures)
 
-            work = Work(evaluations, self._served, layout, cluster, stop_early)
-            return _by_model(trials, run_trials(work, follow, self._patience(plan)))
+    def _for_tune(
+        self, plan: Plan, trials: Sequence[Sequence[Evaluation]], until_epoch: int | None
+    ) -> "Work":
+        from fairscale_ray.cluster.trainable import Work
+        from fairscale_ray.cluster.tuning import serve
+
+        cluster = self._connect(plan)
+        layout = self._lay_out(plan, cluster)
+        with_pixels = (each for each in chain(*trials) if each.trial.encoder is None)
+        needed = {images.shards for each in with_pixels for images in each.targets.values()}
+        self._served |= serve(needed - self._served.keys(), plan.shard_bytes, plan.study.feed, cluster)
+        return Work(trials, self._served, layout, cluster, until_epoch)
 
     def _lay_out(self, plan: Plan, cluster: "Cluster") -> Layout:
         if self._layout is None:
@@ -153,10 +171,8 @@ class Compute(ExitStack):
 
         if self._cluster is None:
             present = (cohort.rows["path"][cohort.has_file] for cohort in plan.cohorts.values())
-            # Train frees the workers of a trial that was stopped early only if it can ask the dashboard about it.
-            dashboard = plan.study.train.workers > 1 and any(arm.stop_early for arm in plan.arms)
             self._cluster = self.enter_context(
-                connect(plan.work, [path for paths in present for path in paths[:1]], dashboard)
+                connect(plan.work, [path for paths in present for path in paths[:1]])
             )
             if not all(each.converges for arm in plan.arms for each in arm.candidates):
                 self._lay_out(plan, self._cluster)  # which may refuse, and should before any decoding
@@ -166,20 +182,27 @@ class Compute(ExitStack):
 
     def _build_shards(self, plan: Plan) -> None:
         """Once in a run, build the shards that are missing or damaged."""
-        from fairscale_ray.feed.ray_data import build_shards
-
         if self._shards_checked:
             return
-        self._connect(plan)
+        build = _build_in_threads
+        if not layout_here(plan):
+            from fairscale_ray.feed.ray_data import build_shards as build
+
+            self._connect(plan)
         for name, sharded in plan.sharded.items():
             if not (jobs := sharded.unchecked()):
                 continue
             images = sum(len(job.paths) for job in jobs)
             title = f"Preparing {images:,} images" + ("" if name == OWN else f" of {name}")
             with self._terminal.progress(title, images) as update:
-                for done in accumulate(build_shards(jobs, list(sharded.shards))):
+                for done in accumulate(build(jobs, list(sharded.shards))):
                     update(done)
         self._shards_checked = True
+
+
+def _build_in_threads(jobs: Sequence[ShardJob], preprocessings: Sequence[Preprocessing]) -> Iterator[int]:
+    side_by_side(lambda job: ensure_shards(job, preprocessings), jobs)
+    return (len(job.paths) for job in jobs)
 
 
 def _evaluations(models: Iterable[PlannedModel]) -> list[Evaluation]:

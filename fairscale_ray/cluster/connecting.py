@@ -114,9 +114,7 @@ def has_cluster() -> bool:
 
 
 @contextmanager
-def connect(
-    work: Location | None, must_see: Sequence[str] = (), dashboard: bool = False
-) -> Iterator[Cluster]:
+def connect(work: Location | None, must_see: Sequence[str] = ()) -> Iterator[Cluster]:
     """A given cluster keeps its own network settings; a private one listens on loopback only."""
     with ExitStack() as stack:
         stack.enter_context(environment(TUNE))
@@ -125,7 +123,7 @@ def connect(
             stack.enter_context(environment(stack.enter_context(local_ray_environment())))
             stack.enter_context(loopback_only())
             stack.callback(ray.shutdown)
-            ray.init("local", include_dashboard=dashboard)
+            ray.init("local", include_dashboard=False)
         else:
             if not ray.is_initialized():
                 stack.callback(ray.shutdown)

@@ -1,18 +1,35 @@
-"""Trials that need only cached features. They take moments, so the driver runs them in turn, with no Ray."""
+"""Trials that take moments, as those on cached features do. The driver runs them in turn, with no Ray."""
 
 import traceback
 from collections.abc import Callable, Sequence
 
 import torch
 
+from fairscale_ray.cluster.connecting import expected_nodes, has_cluster
+from fairscale_ray.cluster.resources import Layout, lay_out
 from fairscale_ray.common.errors import Diverged, Failure, InputError, RunError, explain_failure
+from fairscale_ray.planning.plan import Plan, count_trials
 from fairscale_ray.training.cached import Memory, sharing_key
 from fairscale_ray.training.process_group import ProcessGroup
 from fairscale_ray.training.trial import Evaluation
 from fairscale_ray.training.worker import run_trial
 
+MOST_IMAGES, MOST_BYTES = 2000, 2**27
 
-def run_here(trials: Sequence[Sequence[Evaluation]], progress: Callable[[float], None]) -> dict[int, Failure]:
+
+def layout_here(plan: Plan) -> Layout | None:
+    """Of a study that is one small trial on this machine's CPU, which starting Ray would only delay."""
+    settings, images = plan.study.train, sum(len(each.listed.rows) for each in plan.sharded.values())
+    is_small = images <= MOST_IMAGES and plan.shard_bytes <= MOST_BYTES
+    if has_cluster() or not is_small or settings.workers > 1 or count_trials(plan.study, plan.arms) > 1:
+        return None
+    layout = lay_out(settings.model_copy(update={"autoscale": False}), expected_nodes(), 1)
+    return None if layout.gpus else layout
+
+
+def run_here(
+    trials: Sequence[Sequence[Evaluation]], progress: Callable[[float], None], until_epoch: int | None = None
+) -> dict[int, Failure]:
     """Returns why each failed trial failed. Those on the same features run together, so these are read once."""
     together: dict[object, list[int]] = {}
     for index, evaluations in enumerate(trials):
@@ -23,7 +40,12 @@ def run_here(trials: Sequence[Sequence[Evaluation]], progress: Callable[[float],
         for index in indices:
             try:
                 with torch.random.fork_rng(devices=[]):  # the caller's own random numbers are left alone
-                    run_trial(trials[index], ProcessGroup(torch.device("cpu")), memory=memory)
+                    run_trial(
+                        trials[index],
+                        ProcessGroup(torch.device("cpu")),
+                        until_epoch=until_epoch,
+                        memory=memory,
+                    )
             except (RunError, InputError) as error:
                 failures[index] = Failure(str(error), isinstance(error, Diverged))
             except Exception as error:  # of any type, from a plugin

@@ -23,25 +23,19 @@ class Work:
     served: Mapping[Shards, Shards]
     layout: Layout
     cluster: Cluster
-    report_epochs: bool  # a report waits for the driver, so it is sent only if a scheduler listens
+    until_epoch: int | None
 
     def run(self, index: int, group: ProcessGroup, report: Callable[[dict[str, Any]], None]) -> None:
         """A failure that another attempt would repeat is reported; any other is raised, and Tune retries."""
         torch.set_num_threads(self.layout.cpus)
         try:
-            run_trial(
-                self.trials[index], group, self.served.__getitem__, report if self.report_epochs else _ignore
-            )
+            run_trial(self.trials[index], group, self.served.__getitem__, self.until_epoch)
         except (RunError, InputError) as error:
             report({"failure": str(error), "diverged": isinstance(error, Diverged)})
         except (OSError, MemoryError, torch.OutOfMemoryError) as error:
             if group.size > 1 or (isinstance(error, OSError) and not is_full_disk(error)):
                 raise  # the other workers wait in a collective until Train takes the group down
             report({"failure": explain_failure(error), "diverged": False})
-
-
-def _ignore(epoch: dict[str, float]) -> None:
-    pass
 
 
 def one_worker(config: dict[str, int], work: Work) -> None:

@@ -1,15 +1,17 @@
 """Running the unfinished trials with Ray Tune."""
 
+import time
 import uuid
 from collections.abc import Iterable
+from typing import Any
 
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler
+from ray.tune.experiment import Trial as TuneTrial
 
 from fairscale_ray.cluster.connecting import Cluster, Patience
 from fairscale_ray.cluster.resources import HEAD_NODE
 from fairscale_ray.cluster.trainable import Work, many_workers, one_worker
-from fairscale_ray.cluster.watching import Watch, Watcher
+from fairscale_ray.cluster.watching import Follower
 from fairscale_ray.common.errors import Failure, explain_failure
 from fairscale_ray.feed.ray_data import ResidentShards, StreamedShards
 from fairscale_ray.feed.settings import FeedSettings
@@ -29,43 +31,43 @@ def serve(
     }
 
 
-def run_trials(work: Work, watch: Watch, patience: Patience) -> dict[int, Failure]:
+class _Steps(tune.Callback):
+    def __init__(self, work: Work, follower: Follower, patience: Patience) -> None:
+        self.work, self.follower, self.patience = work, follower, patience
+        self.looked = time.monotonic()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its callbacks for a restore that we never ask for
+
+    def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
+        self.follower.running = [each.config["trial"] for each in trials if each.status == TuneTrial.RUNNING]
+        self.follower.ended = [each.config["trial"] for each in trials if each.is_finished()]
+        if time.monotonic() - self.looked > 1:
+            self.looked = time.monotonic()
+            self.patience.has_room(self.work.layout, self.work.cluster.nodes())
+
+
+def run_trials(work: Work, follower: Follower, patience: Patience) -> dict[int, Failure]:
     """Returns why each failed trial failed."""
-    layout, settings = work.layout, work.trials[0][0].trial.settings
-    scheduler = None
-    if work.report_epochs:
-        epochs = max(evaluations[0].trial.settings.epochs for evaluations in work.trials)
-        mode = "min" if settings.monitor == "loss" else "max"
-        scheduler = ASHAScheduler(
-            time_attr="epoch",
-            metric=settings.monitor,
-            mode=mode,
-            max_t=1000 * epochs,  # never reached: a trial ends itself, after scoring
-            grace_period=max(1, epochs // 4),
-            reduction_factor=2,
-        )
+    layout = work.layout
     direct = layout.workers == 1
     # Train reserves a DDP trial's workers itself; the trial only waits for them, on the node that lasts.
     resources: dict[str, float] = layout.per_worker if direct else {HEAD_NODE: 0.001}
     trainable = tune.with_parameters(one_worker if direct else many_workers, work=work)
-    watcher = Watcher(work, watch, patience)
     tuner = tune.Tuner(
         tune.with_resources(trainable, resources),
         param_space={"trial": tune.grid_search(range(len(work.trials)))},
-        tune_config=tune.TuneConfig(
-            max_concurrent_trials=layout.concurrent, reuse_actors=direct or not scheduler, scheduler=scheduler
-        ),
+        tune_config=tune.TuneConfig(max_concurrent_trials=layout.concurrent, reuse_actors=True),
         run_config=tune.RunConfig(
             name=f"tune-{uuid.uuid4().hex}",
             storage_path=work.cluster.scratch.path,
             storage_filesystem=work.cluster.scratch.filesystem,
             failure_config=tune.FailureConfig(max_failures=RETRIES),
-            callbacks=[watcher],
+            callbacks=[_Steps(work, follower, patience)],
             verbose=0,
         ),
     )
-    with watcher.watching():
-        results = tuner.fit()
+    results = tuner.fit()
     failures = {}
     for position in range(len(results)):
         result = results[position]

@@ -1,44 +1,28 @@
-"""Following trials while Tune runs them. Tune's loop waits for its callbacks, so a thread does the reading."""
+"""Following trials through their progress files. A thread reads them, since Tune's loop waits for its callbacks."""
 
-import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from threading import Event, Thread
-from typing import Any
 
-from ray import tune
-from ray.tune.experiment import Trial as TuneTrial
-
-from fairscale_ray.cluster.connecting import Patience
-from fairscale_ray.cluster.trainable import Work
 from fairscale_ray.common.wholeness import whole_json
 from fairscale_ray.training.progress import seconds_between_looks
-from fairscale_ray.training.trial import History
-
-Watch = Callable[[int, float, History], None]
-"""Gets a trial's index, its share done and its history."""
+from fairscale_ray.training.trial import History, Trial
 
 
-class Watcher(tune.Callback):
-    def __init__(self, work: Work, watch: Watch, patience: Patience) -> None:
-        self.work, self.watch, self.patience = work, watch, patience
-        self.states: dict[int, str] = {}
-        self.ended: set[int] = set()
-        self.looked = time.monotonic()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {}  # Tune pickles its callbacks for a restore that we never ask for
-
-    def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
-        self.states = {trial.config["trial"]: trial.status for trial in trials}
-        if time.monotonic() - self.looked > 1:
-            self.looked = time.monotonic()
-            self.patience.has_room(self.work.layout, self.work.cluster.nodes())
+@dataclass
+class Follower:
+    trials: Sequence[Trial]
+    progress: Callable[[float], None]
+    """Gets the trials done, in fractions."""
+    watch: Callable[[int, History], None]
+    running: list[int] = field(default_factory=list)
+    ended: list[int] = field(default_factory=list)
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        done, pause = Event(), seconds_between_looks(self.work.trials[0][0].trial.progress_file) / 2
+    def following(self) -> Iterator[None]:
+        done, pause = Event(), seconds_between_looks(self.trials[0].progress_file) / 2
 
         def follow() -> None:
             while not done.wait(pause):
@@ -55,10 +39,9 @@ class Watcher(tune.Callback):
         thread.join()
 
     def _look(self) -> None:
-        for index, state in self.states.items():
-            if state == TuneTrial.RUNNING:
-                if progress := whole_json(self.work.trials[index][0].trial.progress_file):
-                    self.watch(index, 0.95 * progress["done"], progress["history"])
-            elif state in (TuneTrial.TERMINATED, TuneTrial.ERROR) and index not in self.ended:
-                self.ended.add(index)
-                self.watch(index, 1.0, [])
+        shares = dict.fromkeys(self.ended, 1.0)
+        for index in self.running:
+            if noted := whole_json(self.trials[index].progress_file):
+                shares[index] = 0.95 * noted["done"]
+                self.watch(index, noted["history"])
+        self.progress(sum(shares.values()))

@@ -4,7 +4,6 @@ import os
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtrc
 
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.common.errors import InputError, some
@@ -67,6 +66,8 @@ def _patients(cohort: Cohort, attributes: list[str]) -> pd.DataFrame:
 
 def _same_people(ours: pd.DataFrame, theirs: pd.DataFrame, most_chance: float) -> bool:
     """Whether these ids have the same groups in both cohorts, as strangers would with at most that chance."""
+    from scipy.special import bdtrc  # a sixth of a rerun's time, for the few studies that come here
+
     if ours.index.empty:
         return False
     chance, agree = 1.0, np.ones(len(ours), bool)

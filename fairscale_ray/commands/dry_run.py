@@ -9,7 +9,8 @@ import torch
 
 from fairscale_ray.cluster.resources import Layout, Node, lay_out
 from fairscale_ray.cohort.manifest import Cohort
-from fairscale_ray.commands.stages import Request, make_plan
+from fairscale_ray.commands.concluding import Request
+from fairscale_ray.commands.stages import make_plan
 from fairscale_ray.common.errors import InputError
 from fairscale_ray.models.backbones.registry import outline
 from fairscale_ray.planning.cohorts import OWN
@@ -74,7 +75,7 @@ def preview(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplits)
         layout=layout,
         images=len(plan.sharded[OWN].listed.rows),
         shards_built=plan.is_decoded,
-        shard_bytes=sum(each.bytes for each in plan.sharded.values()),
+        shard_bytes=plan.shard_bytes,
         model_bytes=_model_bytes(models),
         feature_bytes=feature_bytes(work),
         seconds=_seconds(plan, work, len(rows), layout, nodes),

@@ -22,8 +22,8 @@ from fairscale_ray.repairs.recalibration import calibrated
 from fairscale_ray.report.model_card import card_sections
 from fairscale_ray.report.page import write_report
 from fairscale_ray.results.folder import RECORD
-from fairscale_ray.results.loading import load_findings
 from fairscale_ray.results.ownership import Output
+from fairscale_ray.results.record_file import load_findings
 
 FORMAT_VERSION = 1
 GRAPH, DESCRIPTION, CARD = "model.onnx", "model.json", "card.html"

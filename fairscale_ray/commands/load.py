@@ -9,7 +9,7 @@ import pandas as pd
 from fairscale_ray.analysis.findings import Findings
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.common.storage import Location
-from fairscale_ray.results.loading import load_findings
+from fairscale_ray.results.record_file import load_findings
 
 
 @dataclass(frozen=True)

@@ -4,22 +4,28 @@ import os
 import tempfile
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, overload
 
+from fairscale_ray.analysis.findings import Findings
+from fairscale_ray.cohort.manifest import Cohort
+from fairscale_ray.commands.concluding import Request, conclude
 from fairscale_ray.commands.load import RunResult
 from fairscale_ray.common.errors import DISK_FULL, InputError, RunError, is_full_disk
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.terminal import Terminal, chatter_to
 from fairscale_ray.planning.cohorts import accept_cohorts, list_own_cohort, refuse_audit_settings
 from fairscale_ray.results.folder import check_output, output_names
+from fairscale_ray.results.last_run import LastRun
 from fairscale_ray.results.lock import lock
 from fairscale_ray.results.meanings import as_published
 from fairscale_ray.results.ownership import WORKING, Output
-from fairscale_ray.results.splits import hold_splits
+from fairscale_ray.results.splits import HeldSplits, hold_splits
 from fairscale_ray.study.loading import Overrides, StudySource, load_study
+from fairscale_ray.tracking.tracker import Tracker
 
 if TYPE_CHECKING:
     from fairscale_ray.commands.dry_run import Preview
@@ -87,12 +93,36 @@ def run(
         if splits.refusal and not (overwrite or dry_run):
             raise InputError(splits.refusal)
 
-        # Importing torch takes seconds and most of a gigabyte, so it waits until the cohorts are accepted.
-        from fairscale_ray.commands.dry_run import preview
-        from fairscale_ray.commands.stages import Request, carry_out
+        request = Request(study, folder, overwrite, terminal)
+        if dry_run:
+            from fairscale_ray.commands.dry_run import preview
 
-        request = Request(study, folder, server, overwrite, terminal, began)
-        return preview(request, cohorts, splits) if dry_run else carry_out(request, cohorts, splits)
+            return preview(request, cohorts, splits)
+        tracker = Tracker(server, study.name, folder, began)
+        return RunResult.of(_bring_up_to_date(request, cohorts, splits, tracker), folder)
+
+
+def _bring_up_to_date(
+    request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplits, tracker: Tracker
+) -> Findings:
+    last = LastRun.of(request.study, cohorts, request.out, tracker.server)
+    record, is_settled = last.record(), True
+    # There is no telling from here what a server has lost.
+    if record and not tracker.server and (findings := last.findings(record)):
+        request.terminal.say("Nothing has changed since the last run")
+        return findings
+    with tracker:
+        if record:
+            record = replace(record, study=request.study.without_secrets())
+        else:
+            # Importing torch takes seconds and most of a gigabyte, so it waits until it is needed.
+            from fairscale_ray.commands.stages import carry_out
+
+            record, is_settled = carry_out(request, cohorts, splits, tracker)
+        findings = conclude(request, record, tracker)
+    if is_settled:
+        last.note(findings)
+    return findings
 
 
 @contextmanager

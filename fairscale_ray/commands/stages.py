@@ -1,19 +1,19 @@
-"""The stages of `run`, from accepted cohorts to the report."""
+"""The stages of `run`, from accepted cohorts to the study's record."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import pandas as pd
 
-from fairscale_ray.analysis.findings import audit_study
+from fairscale_ray.analysis.record import StudyRecord
 from fairscale_ray.cluster.compute import Compute
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.cohort.recoding import Recoding
-from fairscale_ray.commands.load import RunResult
+from fairscale_ray.commands.concluding import Request
 from fairscale_ray.common.errors import Failure, InputError, RunError
 from fairscale_ray.common.tables import write_csv
-from fairscale_ray.common.terminal import Terminal
 from fairscale_ray.inference.explanation import Explanation
 from fairscale_ray.models.devices import best_device
 from fairscale_ray.models.model import Model
@@ -29,33 +29,21 @@ from fairscale_ray.planning.preparing import (
 )
 from fairscale_ray.planning.search import Search, searches_of
 from fairscale_ray.planning.workers import refuse_small_shares
-from fairscale_ray.report.study import write_findings
 from fairscale_ray.results.changes import refusals
-from fairscale_ray.results.folder import UNREADABLE, FolderState
+from fairscale_ray.results.folder import UNREADABLE
 from fairscale_ray.results.format_1.trials import Format1
-from fairscale_ray.results.loading import read_predictions
 from fairscale_ray.results.ownership import Output
 from fairscale_ray.results.publishing import Result, finished_results, model_folder, publish
-from fairscale_ray.results.recording import record_model, record_study, write_record
+from fairscale_ray.results.recording import record_model, record_study, write_provenance
 from fairscale_ray.results.splits import HeldSplits
 from fairscale_ray.results.tidying import note_uses, sweep_encoders, tidy
 from fairscale_ray.study.schema import Study
-from fairscale_ray.tracking.store import Tracker
-from fairscale_ray.tracking.study import LiveCurves, log_findings, method_settings
+from fairscale_ray.tracking.entries import MethodEntry, TrialEntry
+from fairscale_ray.tracking.study import method_settings
+from fairscale_ray.tracking.tracker import Tracker
 from fairscale_ray.training.trial import History
 
 SINGLE_CASES = 3  # per group, drawn with their saliency
-
-
-@dataclass(frozen=True)
-class Request:
-    study: Study
-    out: Output
-    server: str | None
-    """MLflow's; None for the folder's own store."""
-    overwrite: bool
-    terminal: Terminal
-    began: float
 
 
 @dataclass(frozen=True)
@@ -74,10 +62,20 @@ class Trained:
     """The cause, by title, for those and for the searches' candidates."""
 
 
-def carry_out(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplits) -> RunResult:
-    study, out, terminal = request.study, request.out, request.terminal
-    plan = make_plan(study, cohorts, out)
-    with Compute(terminal) as compute:  # leaving it frees the cluster, or this machine, for the report
+class Recorded(NamedTuple):
+    record: StudyRecord
+    is_settled: bool
+    """Whether only other settings or files could make a rerun do more."""
+
+
+def carry_out(
+    request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplits, tracker: Tracker
+) -> Recorded:
+    out = request.out
+    plan = make_plan(request.study, cohorts, out)
+    with Compute(
+        request.terminal
+    ) as compute:  # leaving it frees the cluster, or this machine, for the report
         plan = _decode(request, plan, compute)
         format_1 = Format1(plan)
         _refuse_to_replace(request, plan, {}, format_1)
@@ -88,17 +86,12 @@ def carry_out(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplit
         planned = plan.models(searched.picks)
         note_uses(plan, planned)
         format_1.adopt(planned)
-        settings = method_settings(map(record_model, planned))
-        tracker = Tracker(
-            request.server, study.name, out, FolderState.of(out).identity, request.began, settings
-        )
-        trained = _train(request, plan, planned, searched, compute, LiveCurves(tracker))
+        trained = _train(request, plan, planned, searched, compute, tracker)
 
     for result in trained.results:
         publish(result, out)
     format_1.remove_superseded(out)
     explanation = _explain(request, plan, trained.results)
-    terminal.say("Auditing and writing the report")
     record = record_study(
         plan,
         trained.results,
@@ -108,17 +101,19 @@ def carry_out(request: Request, cohorts: Mapping[str, Cohort], splits: HeldSplit
         trained.failures,
         explanation,
     )
-    write_record(record, trained.results, out)
-    findings = audit_study(record, read_predictions(record, out))
-    write_findings(findings, out)
-    models = [model for result in trained.results for model in result.models]
-    tidy(plan, models, searched.searches)
+    write_provenance(trained.results, out)
+    tidy(plan, [model for result in trained.results for model in result.models], searched.searches)
     sweep_encoders(out / "models")
-    terminal.say("Logging to MLflow")
-    log_findings(findings, tracker, {model.path: model.trial.seconds() for model in models})
-    for title, reason in trained.failures.items():
-        terminal.warn(f"Failed: {title}: {reason}")
-    return RunResult.of(findings, out)
+    return Recorded(record, not (trained.failures or _may_change_unseen(plan)))
+
+
+def _may_change_unseen(plan: Plan) -> bool:
+    """A user's own encoder may load any file, and an unreadable image may only have been locked."""
+    has_own_code = any(each.model.module is not None for arm in plan.arms for each in arm.candidates)
+    unreadable = (
+        len(each.problems()) - each.listed.rows["stamp"].isna().sum() for each in plan.sharded.values()
+    )
+    return has_own_code or any(unreadable)
 
 
 def make_plan(study: Study, cohorts: Mapping[str, Cohort], out: Output) -> Plan:
@@ -162,7 +157,14 @@ def _search(plan: Plan, compute: Compute, format_1: Format1) -> Searched:
     for search in searches:
         format_1.adopt_search(search)
         tried = search.unfinished()
-        failed = compute.train(plan, tried, f"Searching {search.title}", stop_early=search.arm.stop_early)
+        failed: dict[PlannedModel, Failure] = {}
+        rounds = search.rounds()
+        for done, epoch in enumerate([*rounds, None]):
+            running = [
+                each for each in search.still_running(rounds[:done]) if each in tried and each not in failed
+            ]
+            title = f"Searching {search.title}" + (f" to epoch {epoch}" if epoch else "")
+            failed |= compute.train(plan, running, title, until_epoch=epoch)
         result = search.conclude(tried, failed)
         search.record(result.outcomes, result.picked)
         tables.append(result.table)
@@ -178,14 +180,16 @@ def _train(
     models: Sequence[PlannedModel],
     searched: Searched,
     compute: Compute,
-    curves: LiveCurves,
+    tracker: Tracker,
 ) -> Trained:
     epochs_logged: dict[PlannedModel, int] = {}
+    settings = method_settings(map(record_model, models))
 
     def watch(model: PlannedModel, history: History) -> None:
         if model.arm.audited and len(history) > epochs_logged.get(model, 0):
             epochs_logged[model] = len(history)
-            curves.log(replace(record_model(model), history=history))
+            trial = TrialEntry(model.title, model.evaluation.settings(), history)
+            tracker.log_curves(MethodEntry(model.arm.name, settings[model.arm.name], [trial]))
 
     causes = compute.train(plan, models, "Training", watch)
     failed = [model for model in models if model.evaluation.missing()]

@@ -4,7 +4,7 @@ import contextvars
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 _MOST_THREADS = 8  # beyond this they mostly wait for the interpreter
 
@@ -19,6 +19,19 @@ def side_by_side[Item, Result](
             return [each.result() for each in running]
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def in_order[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Iterator[Result]:
+    """As `map`, in threads that run only a little ahead of the caller."""
+    with ThreadPoolExecutor(threads) as pool:
+        coming: deque[Future[Result]] = deque()
+        for item in items:
+            coming.append(pool.submit(work, item))
+            if len(coming) > threads:
+                yield coming.popleft().result()
+        yield from (future.result() for future in coming)
 
 
 def ahead[Item](items: Iterator[Item], depth: int) -> Generator[Item]:

@@ -1,9 +1,7 @@
 """The raw files that a saved model is given: listing them, and decoding them in batches."""
 
 import os
-from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +9,7 @@ import pandas as pd
 import torch
 
 from fairscale_ray.common.errors import InputError, some
+from fairscale_ray.common.side_by_side import in_order
 from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import UTF8, as_text, find_column, read_table
 from fairscale_ray.imaging.files import IMAGE_SUFFIXES, UnreadableImage, is_image_file, may_be_dicom
@@ -88,6 +87,14 @@ class Batch(NamedTuple):
 
 def load_batches(table: pd.DataFrame, card: ModelCard, size: int) -> Iterator[Batch]:
     """Decoding runs a few batches ahead."""
+    return in_order(batch_loader(table, card), in_batches(len(table), size), min(torch.get_num_threads(), 16))
+
+
+def in_batches(count: int, size: int) -> list[np.ndarray]:
+    return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def batch_loader(table: pd.DataFrame, card: ModelCard) -> Callable[[np.ndarray], Batch]:
     preprocessing, uses_masks = card.preprocessing, card.brain_masks or card.preprocessing.needs_mask
     files, masks = table["file"].to_numpy(object), table["mask_file"].to_numpy(object)
 
@@ -102,11 +109,4 @@ def load_batches(table: pd.DataFrame, card: ModelCard, size: int) -> Iterator[Ba
                 batch.problems[at] = str(error)
         return batch
 
-    threads = min(torch.get_num_threads(), 16)
-    with ThreadPoolExecutor(threads) as pool:
-        ahead: deque[Future[Batch]] = deque()
-        for start in range(0, len(table), size):
-            ahead.append(pool.submit(load, np.arange(start, min(start + size, len(table)))))
-            if len(ahead) > threads:
-                yield ahead.popleft().result()
-        yield from (future.result() for future in ahead)
+    return load

@@ -15,6 +15,7 @@ from fairscale_ray.models.card import ModelCard
 from fairscale_ray.models.devices import uses_bf16
 from fairscale_ray.models.model import Model
 from fairscale_ray.models.network import Network
+from fairscale_ray.models.winograd import fast_convolutions
 from fairscale_warp import Level, identity
 
 # Enough to repay casting the weights for each batch, and on a CPU few enough to stay in its cache.
@@ -52,7 +53,11 @@ class Scorer:
     def features(self, network: Network, pixels: np.ndarray, views: np.ndarray) -> Tensor:
         """(rows, views, width): what the head sees."""
         network.eval()
-        with torch.autocast(self.pipeline.device.type, torch.bfloat16, enabled=self.bf16):
+        device = self.pipeline.device
+        with (
+            torch.autocast(device.type, torch.bfloat16, enabled=self.bf16),
+            fast_convolutions(device, self.bf16),
+        ):
             return torch.stack([network.embed(self.pipeline(pixels, view))[0] for view in views], 1)
 
     @torch.no_grad()

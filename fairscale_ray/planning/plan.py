@@ -73,6 +73,10 @@ class Plan:
         """Until it is, keys are right only in their settings."""
         return all(each.decoded for each in self.sharded.values())
 
+    @property
+    def shard_bytes(self) -> int:
+        return sum(each.bytes for each in self.sharded.values())
+
     def locate(self, target: str, fold: Fold) -> tuple[str, np.ndarray]:
         """The cohort that a split or external name refers to, and its rows there."""
         if target in self.study.external:

@@ -13,6 +13,11 @@ from fairscale_ray.common.wholeness import is_whole, whole_json
 from fairscale_ray.planning.arms import Arm
 from fairscale_ray.planning.plan import Fold, Plan, PlannedModel
 from fairscale_ray.planning.selection import validation_table
+from fairscale_ray.training.monitoring import merit
+from fairscale_ray.training.trial import Trial
+
+THINNING = 3
+FINALISTS = 2  # at least, so that `select` has a choice
 
 
 class Outcome(StrEnum):
@@ -62,6 +67,34 @@ class Search:
             if outcome in (Outcome.FINISHED, Outcome.FAILED) and not _is_validated(model)
         ]
 
+    def rounds(self) -> list[int]:
+        """The epochs after which two thirds of the candidates are stopped: …, a ninth and a third of the way."""
+        epochs = max(candidate.train.epochs for candidate in self.arm.candidates)
+        rounds, left = [], len(self._trials()) if self.arm.stop_early else 0
+        while left > FINALISTS and epochs > 1:
+            rounds.append(epochs := max(1, epochs // THINNING))
+            left = _survivors(left)
+        return rounds[::-1]
+
+    def still_running(self, rounds: Sequence[int]) -> list[PlannedModel]:
+        """The candidates that these rounds do not stop. It follows from their curves, so a resumed search agrees."""
+        trials = self._trials()
+        stopped: set[Location] = set()
+        monitor, places = self.arm.candidates[0].train.monitor, len(trials)
+        for epoch in rounds:
+            merits = {
+                trial.folder: max(merit(each, monitor) for each in trial.history()[:epoch])
+                for trial in trials
+                if trial.folder not in stopped and _has_reached(trial, epoch)
+            }
+            places = _survivors(places)
+            stopped.update(sorted(merits, key=merits.__getitem__, reverse=True)[places:])
+        return [model for model in self.models if model.trial.folder not in stopped]
+
+    def _trials(self) -> list[Trial]:
+        """Candidates that differ only after training share one."""
+        return list({model.trial.folder: model.trial for model in self.models}.values())
+
     def conclude(self, tried: Sequence[PlannedModel], failed: Mapping[PlannedModel, Failure]) -> SearchResult:
         """Given the candidates that were just trained, and those of them that failed. Writes nothing."""
 
@@ -108,6 +141,15 @@ class Search:
         record = whole_json(self.record_file)
         finished = [index for index, each in enumerate(self._recorded_outcomes()) if each == Outcome.FINISHED]
         return record["picked"] if record and record["rule"] == self._rule and finished == finalists else None
+
+
+def _survivors(candidates: int) -> int:
+    return max(FINALISTS, -(-candidates // THINNING))
+
+
+def _has_reached(trial: Trial, epoch: int) -> bool:
+    """Or has ended by itself. One that failed takes no other's place."""
+    return trial.is_paused_at(epoch) or (trial.is_trained() and not trial.converges and bool(trial.history()))
 
 
 def searches_of(plan: Plan) -> list[Search]:

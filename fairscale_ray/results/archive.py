@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import ConfigDict, TypeAdapter
 
 INDEX, MEMBER = "fairscale-ray.json", "\0member"
+OBJECTS = "\0objects"
 
 
 def pack[T](value: T, format_version: int) -> memoryview:
@@ -18,6 +19,8 @@ def pack[T](value: T, format_version: int) -> memoryview:
     def store(leaf: Any) -> Any:
         if isinstance(leaf, np.generic):
             return leaf.item()
+        if isinstance(leaf, np.ndarray) and leaf.dtype == object:  # npy would pickle them
+            return {OBJECTS: leaf.ravel().tolist(), "shape": leaf.shape}
         content = io.BytesIO()
         if isinstance(leaf, pd.DataFrame):
             name = f"{len(members)}.parquet"
@@ -45,6 +48,8 @@ def unpack[T](data: bytes, kind: type[T]) -> T:
     archive = zipfile.ZipFile(io.BytesIO(data))
 
     def load(mapping: dict[str, Any]) -> Any:
+        if OBJECTS in mapping:
+            return np.array(mapping[OBJECTS], object).reshape(mapping["shape"])
         if MEMBER not in mapping:
             return mapping
         content = io.BytesIO(archive.read(mapping[MEMBER]))

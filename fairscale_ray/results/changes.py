@@ -12,7 +12,7 @@ from fairscale_ray.common.storage import Location
 from fairscale_ray.planning.plan import Picks, Plan, PlannedModel
 from fairscale_ray.results.folder import predictions_file
 from fairscale_ray.results.format_1.trials import Format1
-from fairscale_ray.results.loading import read_parquet, read_provenance
+from fairscale_ray.results.record_file import read_parquet, read_provenance
 from fairscale_ray.training.keys import changed_data, changed_settings
 from fairscale_ray.training.trial import attributes_of
 

@@ -13,6 +13,7 @@ from fairscale_ray.study.schema import Study
 
 FORMAT_VERSION = 2
 RECORD, SPLITS, UNREADABLE = "record.zip", "splits.csv", "unreadable.csv"
+STATE_FILE = f"{RECORDS}/study.state"
 
 
 def predictions_file(out: Location, method: str, seed: int) -> Location:
@@ -97,7 +98,7 @@ class FolderState:
 
 
 def _state_file(out: Location) -> Location:
-    return Location(out.uri) / RECORDS / "study.state"
+    return Location(out.uri) / STATE_FILE
 
 
 def _is_same(one: Location, other: Location) -> bool:

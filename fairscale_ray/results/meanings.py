@@ -5,7 +5,7 @@ from typing import Any
 
 from fairscale_ray.common.storage import Location
 from fairscale_ray.imaging.settings import Channels
-from fairscale_ray.results.loading import read_provenance
+from fairscale_ray.results.record_file import read_provenance
 from fairscale_ray.study.schema import Study
 from fairscale_ray.study.sections import ArmSettings
 

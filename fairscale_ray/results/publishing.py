@@ -26,7 +26,7 @@ from fairscale_ray.planning.cohorts import OWN
 from fairscale_ray.planning.initial_weights import draw_encoder, fetch_for
 from fairscale_ray.planning.plan import Plan, PlannedModel
 from fairscale_ray.results.folder import FORMAT_VERSION, predictions_file
-from fairscale_ray.results.loading import PROVENANCE
+from fairscale_ray.results.record_file import PROVENANCE
 from fairscale_ray.training.trial import attributes_of
 
 

@@ -1,10 +1,9 @@
-"""Gathering a study's record from its finished models, and writing it."""
+"""Gathering a study's record from its finished models."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-import yaml
 
 from fairscale_ray.analysis.encoding import Guesses, reading_table
 from fairscale_ray.analysis.inspecting import inspect_cohort
@@ -19,9 +18,8 @@ from fairscale_ray.planning.cohorts import OWN
 from fairscale_ray.planning.plan import DISTORTED, Plan, PlannedModel
 from fairscale_ray.planning.search import Search
 from fairscale_ray.planning.selection import selection_table
-from fairscale_ray.results import archive
 from fairscale_ray.results.curves import curves_of
-from fairscale_ray.results.folder import FORMAT_VERSION, RECORD
+from fairscale_ray.results.folder import FORMAT_VERSION
 from fairscale_ray.results.publishing import Result
 
 
@@ -42,8 +40,7 @@ def record_study(
         result.arm.name: bool(result.arm.candidates[0].methods) for result in results if result.arm.reads
     }
     return StudyRecord(
-        # A tracking URI may hold a password.
-        study=study.model_copy(update={"tracking": study.tracking.model_copy(update={"uri": None})}),
+        study=study.without_secrets(),
         cohort=plan.cohorts[OWN],
         external={name: plan.cohorts[name] for name in study.external},
         predictions=[
@@ -74,18 +71,16 @@ def record_model(model: PlannedModel) -> ModelRecord:
         title=model.title,
         path=model.path,
         settings=model.evaluation.settings(),
-        history=trial.history() if trial.is_trained() else [],
+        history=trial.history(),
         curves_by=card["provenance"].get("curves by") if card else trial.attribute,
+        seconds=trial.seconds(),
     )
 
 
-def write_record(record: StudyRecord, results: Sequence[Result], out: Location) -> None:
-    resolved = record.study.model_dump(mode="json", exclude={"tracking": {"uri"}})
-    (out / "study.resolved.yaml").write_text(yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True))
+def write_provenance(results: Sequence[Result], out: Location) -> None:
     made = {result.path: result.provenance for result in results if result.arm.audited}
     summary = {"format_version": FORMAT_VERSION, "versions": versions(STUDY_LIBRARIES), "results": made}
     (out / "run.json").write_json(summary)
-    (out / RECORD).write_bytes(archive.pack(record, FORMAT_VERSION))
 
 
 def _acted_on(models: Sequence[PlannedModel]) -> pd.DataFrame:

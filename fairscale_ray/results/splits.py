@@ -16,7 +16,7 @@ from fairscale_ray.common.storage import Location
 from fairscale_ray.common.tables import id_key, read_table, write_csv
 from fairscale_ray.results.folder import SPLITS, FolderState
 from fairscale_ray.results.format_1.splits import drawn_as_released, split_settings_in, trials_left
-from fairscale_ray.results.loading import read_parquet, read_provenance
+from fairscale_ray.results.record_file import read_parquet, read_provenance
 from fairscale_ray.training.keys import changed_settings, dotted
 
 

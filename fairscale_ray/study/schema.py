@@ -135,6 +135,10 @@ class Study(Settings):
         }
         return self.model_copy(update={"data": data, "external": external})
 
+    def without_secrets(self) -> Self:
+        """A tracking URI may hold a password."""
+        return self.model_copy(update={"tracking": self.tracking.model_copy(update={"uri": None})})
+
     @property
     def attributes(self) -> dict[str, str]:
         """Each attribute's name and its group specification."""

@@ -5,8 +5,7 @@ import tempfile
 from pathlib import Path
 
 from fairscale_ray.inference.pyfunc import LoggedModel
-
-ENCODER_URI = "encoder.uri"
+from fairscale_ray.tracking.pyfunc import ENCODER_URI
 
 
 def _load_pyfunc(folder: str) -> LoggedModel:

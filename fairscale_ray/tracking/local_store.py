@@ -2,14 +2,26 @@
 
 import json
 import sqlite3
+import sys
 import tempfile
+from collections.abc import Mapping, Sequence
 from contextlib import closing
+from functools import cache
+from math import isnan
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from fairscale_ray.common.storage import Location
 
 DATABASE, ARTIFACTS = "mlflow.db", "mlflow-artifacts"
+SECONDS_TO_WAIT = 20  # for the UI to finish reading, as MLflow itself does
+
+
+class Point(NamedTuple):
+    key: str
+    value: float
+    step: int
 
 
 def database_uri(file: Path) -> str:
@@ -22,7 +34,7 @@ def open_store(folder: Path) -> str:
     if database.exists() and database.stat().st_size:
         _follow_folder(database)
     else:
-        _create(database)
+        Location.of(database).write_bytes(blank_store())
     return database_uri(database)
 
 
@@ -46,13 +58,28 @@ def ranking_page(database: Path) -> str:
     return f"/#/experiments/{latest[0]}/runs?viewStateShareKey=methods&workflowType=machine_learning"
 
 
-def _create(database: Path) -> None:
-    """Elsewhere first: a store whose creation is interrupted is left half-migrated, and never opens again."""
+@cache
+def blank_store() -> bytes:
+    """Made elsewhere: a store whose creation is interrupted is left half-migrated, and never opens again."""
     from mlflow import MlflowClient
 
     with tempfile.TemporaryDirectory() as scratch:
         MlflowClient(database_uri(Path(scratch, DATABASE)))
-        Location.of(database).write_bytes(Path(scratch, DATABASE).read_bytes())
+        return Path(scratch, DATABASE).read_bytes()
+
+
+def insert_points(database: Path, by_run: Mapping[str, Sequence[Point]], milliseconds: int) -> None:
+    """As `log_batch` would, at a tenth of its cost. Each point must be later than those that its key has."""
+    most = sys.float_info.max  # MLflow's stand-in for infinity; for NaN it has 0 and a flag
+    rows = [
+        (key, 0 if isnan(value) else max(-most, min(value, most)), milliseconds, step, isnan(value), run)
+        for run, points in by_run.items()
+        for key, value, step in points
+    ]
+    columns = "(key, value, timestamp, step, is_nan, run_uuid) VALUES (?, ?, ?, ?, ?, ?)"
+    with closing(sqlite3.connect(database, SECONDS_TO_WAIT)) as connection, connection:
+        connection.executemany(f"INSERT INTO metrics {columns}", rows)
+        connection.executemany(f"INSERT OR REPLACE INTO latest_metrics {columns}", rows)
 
 
 def _follow_folder(database: Path) -> None:

@@ -25,9 +25,9 @@ from fairscale_ray.models.network import Network
 from fairscale_ray.training.cached import Memory, TrialFeatures, read_only
 from fairscale_ray.training.converged import fit_head
 from fairscale_ray.training.feeds import FeatureFeed, Feed, PixelFeed
-from fairscale_ray.training.loop import Loop
+from fairscale_ray.training.loop import Loop, Paused
 from fairscale_ray.training.process_group import ProcessGroup
-from fairscale_ray.training.progress import Progress, Report
+from fairscale_ray.training.progress import Progress
 from fairscale_ray.training.routes import split_by_route
 from fairscale_ray.training.settings import TrainSettings
 from fairscale_ray.training.trial import HISTORY, SECONDS, Trial
@@ -45,7 +45,8 @@ class Trainer:
     serve: Serve
     memory: Memory
 
-    def train(self, report: Report) -> Model:
+    def train(self, until_epoch: int | None = None) -> Model | None:
+        """None if it has paused."""
         trial, is_leader = self.trial, self.group.is_leader
         began = time.monotonic()
         routes = split_by_route(trial.train.rows, trial.validation.rows, trial.route_by)
@@ -54,7 +55,7 @@ class Trainer:
         if is_leader:  # whatever is left there was made from weights that are lost
             for name in trial.folder.listing().keys() - {trial.checkpoints.name}:
                 (trial.folder / name).remove()
-        progress, networks, ridges = Progress(trial, len(routes), is_leader, report), [], []
+        progress, networks, ridges = Progress(trial, len(routes), is_leader), [], []
         for index, (train, validation) in enumerate(routes.values()):
             progress.begin(train, validation)
             if trial.converges:
@@ -67,7 +68,12 @@ class Trainer:
                 loop = self._loop(
                     self._prepared_methods(index, train, validation), train, validation, trial.settings
                 )
-                network, history = loop.network, loop.run(trial.checkpoints / f"{index}.pt", progress.observe)
+                try:
+                    history = loop.run(trial.checkpoints / f"{index}.pt", progress.observe, until_epoch)
+                except Paused:
+                    progress.pause()
+                    return None
+                network = loop.network
             progress.end(history)
             networks.append(network)
         model = Model(self._card(tuple(routes), ridges), networks)

@@ -30,6 +30,10 @@ from fairscale_ray.training.trial import History
 STEPS_THAT_REPAY_COMPILING = 5000
 
 
+class Paused(Exception):
+    """A trial has trained as far as it was asked to, and its checkpoint holds all that it has done."""
+
+
 @dataclass
 class Loop:
     network: Network
@@ -63,10 +67,12 @@ class Loop:
             compiled = self.group.device.type == "cuda" and steps >= STEPS_THAT_REPAY_COMPILING
         self.step = Step(self.network, self.objective, self.optimizer, self.group, self.feed.bf16, compiled)
 
-    def run(self, checkpoint: Location, observe: Callable[[float, History], None]) -> History:
+    def run(
+        self, checkpoint: Location, observe: Callable[[float, History], None], until_epoch: int | None = None
+    ) -> History:
         """Train from the checkpoint if there is one, and leave the best epoch's weights in the network.
 
-        `observe` gets the epochs done so far and the history, after every step and every epoch.
+        `observe` gets the epochs done so far and the history, at the start and after every step and every epoch.
         """
         stateful: dict[str, Any] = {
             "network": self.network,
@@ -81,8 +87,11 @@ class Loop:
             for name, holder in stateful.items():
                 holder.load_state_dict(state[name])
             history, best = state["history"], state["best"]
+        observe(len(history), history)
         while not self._finished(history):
             epoch = len(history)
+            if until_epoch is not None and epoch >= until_epoch:
+                raise Paused
             loss = self.train_epoch(epoch, lambda done: observe(done, history))
             history.append({"epoch": epoch + 1, "train-loss": loss, **self._validate()})
             if not (isfinite(loss) and isfinite(history[-1]["loss"])):

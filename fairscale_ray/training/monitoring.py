@@ -34,7 +34,13 @@ def measure(objective: Objective, rows: Rows, logits: Tensor, attribute: str | N
     return {"loss": objective.fixed_loss(logits), **aurocs}
 
 
+def merit(epoch: dict[str, float], monitor: str) -> tuple[float, float]:
+    """The monitored measure, then the loss, which decides alone where an AUROC is undefined."""
+    return 0 if monitor == "loss" else np.nan_to_num(epoch[monitor]), -np.nan_to_num(
+        epoch["loss"], nan=np.inf
+    )
+
+
 def best_of(history: History, monitor: str) -> int:
-    """By the monitored measure, then by loss, which decides alone where an AUROC is undefined."""
-    merits = [(0 if monitor == "loss" else np.nan_to_num(each[monitor]), -each["loss"]) for each in history]
+    merits = [merit(each, monitor) for each in history]
     return merits.index(max(merits))

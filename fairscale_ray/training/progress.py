@@ -1,7 +1,6 @@
-"""How far a trial is, for the driver and for Tune."""
+"""How far a trial is, for the driver."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Thread
@@ -12,9 +11,6 @@ from fairscale_ray.common.rows import Rows
 from fairscale_ray.common.small_cells import enough
 from fairscale_ray.common.storage import Location
 from fairscale_ray.training.trial import History, Trial
-
-Report = Callable[[dict[str, float]], None]
-"""Hears of each epoch."""
 
 
 def seconds_between_looks(progress_file: Location) -> float:
@@ -29,11 +25,10 @@ class Progress:
     trial: Trial
     networks: int
     writes: bool
-    report: Report
     history: History = field(default_factory=list)
     hidden: dict[str, float] = field(default_factory=dict)
     networks_done: int = 0
-    epochs_reported: int = 0
+    latest: History = field(default_factory=list)
     next_write: float = 0.0
     writer: Thread | None = None
 
@@ -43,18 +38,21 @@ class Progress:
         self.hidden = {name: np.nan for name, rows in sources.items() if not enough(rows.count_patients())}
 
     def observe(self, epochs_done: float, latest: History) -> None:
+        self.latest = latest
         if (
             self.writes
             and time.monotonic() > self.next_write
             and not (self.writer and self.writer.is_alive())
         ):
-            share = (self.networks_done + epochs_done / self.trial.settings.epochs) / self.networks
+            share = (self.networks_done + epochs_done / max(1, self.trial.settings.epochs)) / self.networks
             self.writer = Thread(target=self._write, args=(share, self._with(latest)))
             self.writer.start()
             self.next_write = time.monotonic() + seconds_between_looks(self.trial.progress_file)
-        if (epochs := len(self.history) + len(latest)) > self.epochs_reported:
-            self.epochs_reported = epochs
-            self.report({**latest[-1], "epoch": epochs})
+
+    def pause(self) -> None:
+        self.finish()
+        if self.writes:
+            self.trial.paused_file.write_json(self._with(self.latest))
 
     def end(self, latest: History) -> None:
         self.history = self._with(latest)

@@ -1,6 +1,7 @@
-"""One optimiser step, as fast as the device allows. Needs only torch."""
+"""One optimiser step, as fast as the device allows. Needs only torch and Numba."""
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from inspect import signature
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from fairscale_ray.models.winograd import fast_convolutions
 from fairscale_ray.training.process_group import ProcessGroup
 
 _RENAMED = "forward_sync_buffers" in signature(DistributedDataParallel).parameters
@@ -36,6 +38,7 @@ class Step:
         compiled: bool = False,
     ) -> None:
         self.objective, self.optimizer, self.group, self.bf16 = objective, optimizer, group, bf16
+        self.compiled = compiled
         self.forward: Callable[[Tensor], tuple[Tensor, Tensor, Tensor]] = network
         if group.distributed:
             self.forward = DistributedDataParallel(network, gradient_as_bucket_view=True, **_NO_BUFFER_SYNC)
@@ -46,7 +49,8 @@ class Step:
     def __call__(self, images: Tensor, index: Tensor) -> Tensor:
         """`images` are this worker's, padding included; `index` names the rows of the whole global batch."""
         self.optimizer.zero_grad()
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bf16):
+        convolutions = nullcontext() if self.compiled else fast_convolutions(images.device, self.bf16)
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bf16), convolutions:
             logits, regulariser, features = self.forward(images)
         gather, rows = self.group.gather_rows, len(index)
         loss = self.objective(gather(logits)[:rows], index, lambda: gather(features)[:rows])

@@ -199,15 +199,26 @@ class Trial:
     def checkpoints(self) -> Location:
         return self.folder / "checkpoints"
 
+    @property
+    def paused_file(self) -> Location:
+        return self.checkpoints / HISTORY
+
     def is_trained(self) -> bool:
         return all(is_whole(self.folder / name) for name in (HISTORY, CARD, WEIGHTS))
+
+    def is_paused_at(self, epoch: int | None) -> bool:
+        """Or beyond it."""
+        return epoch is not None and len(whole_json(self.paused_file) or ()) >= epoch
 
     def seconds(self) -> float | None:
         """How long its training took, since it was last resumed. None for a trial of an earlier release."""
         return whole_json(self.folder / SECONDS)
 
     def history(self) -> History:
-        return (self.folder / HISTORY).read_json()
+        """So far, as of its last pause, if it is unfinished."""
+        return (
+            (self.folder / HISTORY).read_json() if self.is_trained() else whole_json(self.paused_file) or []
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,6 @@ from fairscale_ray.training.embedding import for_own_networks
 from fairscale_ray.training.evaluation import Evaluator
 from fairscale_ray.training.fitting import Serve, Trainer
 from fairscale_ray.training.process_group import ProcessGroup
-from fairscale_ray.training.progress import Report
 from fairscale_ray.training.trial import Evaluation
 
 
@@ -23,18 +22,21 @@ def run_trial(
     evaluations: Sequence[Evaluation],
     group: ProcessGroup,
     serve: Serve = lambda shards: shards,
-    report: Report = lambda epoch: None,
+    until_epoch: int | None = None,
     memory: Memory | None = None,
 ) -> None:
     """`evaluations` share one trial. A frozen backbone's features must be there already.
 
-    Evaluating needs neither pixels nor collectives, so several workers leave it to a later call with one.
+    Evaluating needs neither pixels nor collectives, so several workers leave it to a later call with one. A trial that
+    has more epochs to train than `until_epoch` pauses there, and a later call goes on.
     """
     trial, memory, model = evaluations[0].trial, memory or Memory(), None
     if not trial.converges:
         tune_device(group.device)
     if not group.broadcast(trial.is_trained()):
-        model = Trainer(trial, group, serve, memory).train(report)
+        model = Trainer(trial, group, serve, memory).train(until_epoch)
+        if model is None:
+            return
     if trial.encoder is None:
         _embed(evaluations, model, group, serve)
     elif group.is_leader and read_card(trial.folder).encoder not in (None, trial.encoder.name):

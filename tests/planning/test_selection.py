@@ -15,8 +15,8 @@ from fairscale_ray.planning.selection import Contender, compare, pick
 from fairscale_ray.report.study import study_sections
 from fairscale_ray.report.study_selection import selection_section
 from fairscale_ray.report.study_training import failure_section
-from fairscale_ray.results.loading import read_predictions
 from fairscale_ray.results.publishing import finished_results, publish
+from fairscale_ray.results.record_file import read_predictions
 from fairscale_ray.results.recording import record_study
 from fairscale_ray.study.sections import SelectSettings
 

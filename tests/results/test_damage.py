@@ -55,9 +55,6 @@ def test_the_rerun_publishes_the_same(finished, tmp_path, pattern, share):
 
 
 def test_a_damaged_checkpoint_or_first_weights_start_afresh(tmp_path):
-    def die(epoch):
-        raise KeyboardInterrupt
-
     file = tmp_path / "start.safetensors"
     safetensors.torch.save_file(
         build_backbone(ModelSettings(name="small"), (32, 32)).module.state_dict(), file
@@ -66,8 +63,7 @@ def test_a_damaged_checkpoint_or_first_weights_start_afresh(tmp_path):
     (model,) = local.publish(tmp_path, settings)[1]
     expected = published(tmp_path)
     shutil.rmtree(tmp_path / "work" / "trials")
-    with pytest.raises(KeyboardInterrupt):
-        run_trial([model.evaluation], local.CPU, report=die)
+    run_trial([model.evaluation], local.CPU, until_epoch=1)
     for pattern in ("trials/*/checkpoints/0.pt", "backbones/*"):
         (damaged,) = (tmp_path / "work").glob(pattern)
         assert is_whole(Location.of(damaged))

@@ -64,7 +64,7 @@ import sys
 from fairscale_ray.common.storage import Location
 from fairscale_ray.report.study import write_findings
 from fairscale_ray.results.ownership import Output
-from fairscale_ray.results.loading import load_findings
+from fairscale_ray.results.record_file import load_findings
 write_findings(load_findings(Location.of(sys.argv[1])), Output.folder(sys.argv[2], "study"))
 assert not {"torch", "ray", "mlflow", "captum"} & set(sys.modules)
 """

@@ -18,21 +18,14 @@ SMALL = {"data.phantom": {"train": 60, "validation": 30, "test": 20}}
 STATEFUL = "augment+adversarial+fairalm+groupdro+mmd+mean-match+reweigh+resample+prior-offset+jtt+swad"
 
 
-class Killed(Exception):
-    pass
-
-
 def test_a_resumed_trial_equals_an_uninterrupted_one(tmp_path):
     settings = SMALL | {"methods": [STATEFUL], "model": {"name": "small", "hidden": [8], "dropout": 0.3}}
     (whole,) = local.train(tmp_path / "whole", settings)[1]
     (resumed,) = local.plan(tmp_path / "resumed", settings)[1]
 
-    def die(epoch):
-        raise Killed
-
-    for _ in range(2):
-        with pytest.raises(Killed):
-            run_trial([resumed.evaluation], local.CPU, report=die)
+    for epoch in (1, 2):
+        run_trial([resumed.evaluation], local.CPU, until_epoch=epoch)
+        assert resumed.trial.history() == whole.trial.history()[:epoch] and not resumed.trial.is_trained()
     run_trial([resumed.evaluation], local.CPU)
     np.testing.assert_array_equal(
         resumed.evaluation.read("test").values, whole.evaluation.read("test").values

@@ -17,7 +17,7 @@ from fairscale_ray.planning.search import Outcome, Search
 from fairscale_ray.results.format_1.faults import faults
 from fairscale_ray.results.format_1.names import Names
 from fairscale_ray.results.format_1.splits import trials_left
-from fairscale_ray.results.loading import read_provenance
+from fairscale_ray.results.record_file import read_provenance
 from fairscale_ray.training.settings import MONITORS_BY_GROUP
 from fairscale_ray.training.trial import HISTORY
 

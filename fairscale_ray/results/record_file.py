@@ -1,4 +1,4 @@
-"""Reading a finished study from its output folder, with no torch or Ray."""
+"""A study's record and predictions in its output folder. Needs no torch or Ray."""
 
 import json
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow.parquet as pq
+import yaml
 
 from fairscale_ray.analysis.findings import Findings, Predictions, audit_study
 from fairscale_ray.analysis.record import StudyRecord
@@ -13,12 +14,18 @@ from fairscale_ray.common.errors import InputError
 from fairscale_ray.common.storage import Location, fingerprint
 from fairscale_ray.common.wholeness import is_whole
 from fairscale_ray.results import archive
-from fairscale_ray.results.folder import RECORD, predictions_file, refuse_newer
+from fairscale_ray.results.folder import FORMAT_VERSION, RECORD, predictions_file, refuse_newer
 
 PROVENANCE = b"fairscale_ray"  # a key in a predictions file's metadata
 
 
-def load_findings(out: Location) -> Findings:
+def write_record(record: StudyRecord, out: Location) -> None:
+    resolved = record.study.model_dump(mode="json", exclude={"tracking": {"uri"}})
+    (out / "study.resolved.yaml").write_text(yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True))
+    (out / RECORD).write_bytes(archive.pack(record, FORMAT_VERSION))
+
+
+def read_record(out: Location) -> StudyRecord:
     if not is_whole(out / RECORD):
         raise InputError(
             f"{out} has no whole {RECORD}. Give the --out of a finished run. For one of 0.1.0, run its study "
@@ -26,7 +33,11 @@ def load_findings(out: Location) -> Findings:
         )
     data = (out / RECORD).read_bytes()
     refuse_newer(archive.format_of(data), out / RECORD)
-    record = archive.unpack(data, StudyRecord)
+    return archive.unpack(data, StudyRecord)
+
+
+def load_findings(out: Location) -> Findings:
+    record = read_record(out)
     return audit_study(record, read_predictions(record, out))
 
 

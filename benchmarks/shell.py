@@ -1,0 +1,30 @@
+"""Timing whole commands."""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import yaml
+
+
+def timed(*command, every=5):
+    """Seconds, and the peak memory of all its processes together, in GB."""
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen(
+        [sys.executable, "-m", *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_full_info().pss for each in (process, *process.children(True))))
+        with suppress(psutil.TimeoutExpired):
+            process.wait(every)
+    assert process.returncode == 0, command
+    return time.perf_counter() - started, peak / 1e9
+
+
+def run(study, out, every=5):
+    (file := Path(f"{out}.yaml")).write_text(yaml.safe_dump(study))
+    return timed("fairscale_ray", "run", file, "--out", out, every=every)
