@@ -1,5 +1,7 @@
 """How a method differs from the reference on the same patients, allowing for both patients and seeds."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from fairscale_ray.auditing.estimates import Estimates, quantile
@@ -10,6 +12,9 @@ from fairscale_ray.auditing.metrics import ALPHA, MATCHED
 FELL, ROSE, NOT_SHOWN = "fell", "rose", "not shown"
 _ROUNDING = 1e-9
 _MOST_CANDIDATES = 20
+_CELLS_AT_ONCE = 64
+Cells = tuple[np.ndarray, np.ndarray]
+"""Labels and metrics, side by side."""
 
 
 def group_changes(before: Estimates, after: Estimates, alpha: float = ALPHA) -> Columns:
@@ -42,9 +47,9 @@ def gap_changes(before: Estimates, after: Estimates, alpha: np.ndarray) -> Colum
     eligible = in_gap(before.eligible & after.eligible, before.reference)
     tail = np.asarray(before.spent(pair_tail(eligible, alpha[..., None], before.reference)))[..., 0]
     low, high = np.full((2, *tail.shape), np.nan)
-    for cell in zip(*np.nonzero(eligible.any(-1)), strict=True):
-        old, new = (_Pairs(side, cell, eligible[cell]) for side in (before, after))
-        low[cell], high[cell] = -_upper_bound(new, old, tail[cell]), _upper_bound(old, new, tail[cell])
+    for groups, cells in _alike(eligible):
+        old, new = (_Pairs(side, cells, groups) for side in (before, after))
+        low[cells], high[cells] = -_upper_bound(new, old, tail[cells]), _upper_bound(old, new, tail[cells])
     unmatched = ((before.note == UNMATCHED) | (after.note == UNMATCHED)).any(-1)
     old_gap, new_gap = (
         width(np.where(eligible, side.value, np.nan), side.reference) for side in (before, after)
@@ -63,36 +68,47 @@ def gap_changes(before: Estimates, after: Estimates, alpha: np.ndarray) -> Colum
     }
 
 
+def _alike(eligible: np.ndarray) -> Iterator[tuple[np.ndarray, Cells]]:
+    """Each set of groups that makes a gap, with the cells in which it does."""
+    for groups in np.unique(eligible[eligible.any(-1)], axis=0):
+        labels, metrics = np.nonzero((eligible == groups).all(-1))
+        for start in range(0, len(labels), _CELLS_AT_ONCE):
+            yield groups, (labels[start:][:_CELLS_AT_ONCE], metrics[start:][:_CELLS_AT_ONCE])
+
+
 class _Pairs:
-    """The signed differences between a method's groups, for one label and metric."""
+    """The signed differences between a method's groups, as [cell, pair]."""
 
-    def __init__(self, side: Estimates, cell: tuple[int, ...], eligible: np.ndarray) -> None:
-        unit = np.eye(eligible.sum())
-        self.contrasts = (unit[:, None] - unit[None])[side.pairs[np.ix_(eligible, eligible)]]
-        self.noise = side.noise[cell][eligible].astype(np.float64)
-        self.difference = self.contrasts @ side.value[cell][eligible]
-        covariance = self.noise @ self.noise.T / self.noise.shape[1]
-        self.patient_variance = (self.contrasts @ covariance * self.contrasts).sum(-1)
-        self.padding = np.abs(self.contrasts) @ (1 / side.size[cell][eligible] ** 2)
-        self.seed_variance = np.square(self.contrasts @ side.seed_noise[cell][eligible]).sum(-1)
-        self.welch = self.seed_variance**2 / max(side.seeds - 1, 1)
+    def __init__(self, side: Estimates, cells: Cells, groups: np.ndarray) -> None:
+        unit = np.eye(groups.sum())
+        self.contrasts = (unit[:, None] - unit[None])[side.pairs[np.ix_(groups, groups)]]
+        self.noise = side.noise[cells][:, groups].astype(np.float64)
+        self.difference = side.value[cells][:, groups] @ self.contrasts.T
+        self.patient_variance = (self.contrasts @ self.covariance(self) * self.contrasts).sum(-1)
+        padding = (1 / side.size[cells][:, groups] ** 2) @ np.abs(self.contrasts).T
+        seed_variance = np.square(self.contrasts @ side.seed_noise[cells][:, groups]).sum(-1)
+        self.other_variance = padding + seed_variance
+        self.welch = seed_variance**2 / max(side.seeds - 1, 1)
 
-    def covariance(self, other: "_Pairs", chosen: np.ndarray) -> np.ndarray:
-        return self.contrasts[chosen] @ (self.noise @ other.noise.T / self.noise.shape[1]) @ other.contrasts.T
+    def covariance(self, other: "_Pairs") -> np.ndarray:
+        """[cell, group, other's group]"""
+        return self.noise @ other.noise.mT / self.noise.shape[-1]
 
 
-def _upper_bound(old: _Pairs, new: _Pairs, tail: float) -> float:
+def _upper_bound(old: _Pairs, new: _Pairs, tail: np.ndarray) -> np.ndarray:
     """On the new gap less the old. Trying only the old method's largest differences can only loosen it."""
-    tried = np.argsort(-old.difference)[:_MOST_CANDIDATES]
-    paired = old.patient_variance[tried, None] + new.patient_variance - 2 * old.covariance(new, tried)
-    variance = (
-        np.maximum(paired, 0)
-        + (old.padding + old.seed_variance)[tried, None]
-        + new.padding
-        + new.seed_variance
-    )
-    reach = quantile(tail, (old.welch[tried, None] + new.welch) / variance**2) * np.sqrt(variance)
-    return (new.difference - old.difference[tried, None] + reach).max(1).min()
+    tried = np.argsort(-old.difference)[:, :_MOST_CANDIDATES]
+
+    def of_old(values: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(values, tried, 1)[:, :, None]
+
+    # Each array below is [cell, old pair, new pair].
+    covariance = old.contrasts[tried] @ old.covariance(new) @ new.contrasts.T
+    paired = of_old(old.patient_variance) + new.patient_variance[:, None] - 2 * covariance
+    variance = np.maximum(paired, 0) + of_old(old.other_variance) + new.other_variance[:, None]
+    inverse_freedom = (of_old(old.welch) + new.welch[:, None]) / variance**2
+    reach = quantile(tail[:, None, None], inverse_freedom) * np.sqrt(variance)
+    return (new.difference[:, None] - of_old(old.difference) + reach).max(2).min(1)
 
 
 def _reach(before: Estimates, after: Estimates, sign: int, alpha: float) -> np.ndarray:

@@ -163,7 +163,7 @@ class _Tables:
                 if last is None or not model.answers_like(last):  # seeds may share one model
                     estimates = measure(self.population, self.resamples, model, self.measured, match_tpr)
                     estimates = replace(estimates, evened=model.evened_across_folds, watched=watched)
-                    frames = None if model.seed is None else self._rows(estimates)[:2]
+                    frames = None if model.seed is None or len(runs) == 1 else self._rows(estimates)[:2]
                 if frames:
                     self._add(model.method, str(model.seed), *frames)
                 last = model
@@ -171,6 +171,8 @@ class _Tables:
 
         method, mean = runs[0].method, over_seeds(each_seed())
         metrics, gaps, useful, judge = self._rows(mean)
+        if len(runs) == 1 and runs[0].seed is not None:  # its one seed is its mean
+            self._add(method, str(runs[0].seed), metrics, gaps)
         self._add(method, np.nan if runs[0].seed is None else MEAN, metrics, gaps)
         self.at_chance[method] = [
             label for label, shown in zip(self.population.labels, useful, strict=True) if not shown

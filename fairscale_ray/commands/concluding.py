@@ -8,7 +8,6 @@ from fairscale_ray.common.terminal import Terminal
 from fairscale_ray.results.ownership import Output
 from fairscale_ray.results.record_file import read_predictions, write_record
 from fairscale_ray.study.schema import Study
-from fairscale_ray.tracking.study import method_entries, study_files
 from fairscale_ray.tracking.tracker import Tracker
 
 
@@ -27,9 +26,9 @@ def conclude(request: Request, record: StudyRecord, tracker: Tracker) -> Finding
     request.terminal.say("Auditing, and writing the report and MLflow's runs")
     write_record(record, out)
     findings = audit_study(record, read_predictions(record, out))
-    tracker.log_methods(method_entries(findings, out))
+    tracker.log_findings(findings)
     write_findings(findings, out)
-    tracker.finish(study_files(findings, out), failed=bool(record.failed))
+    tracker.finish(failed=bool(record.failed))
     for title, reason in record.failures.items():
         request.terminal.warn(f"Failed: {title}: {reason}")
     return findings

@@ -3,6 +3,7 @@
 Unlike a pool's worker, it runs nothing of the caller's script again, and ends at once however the caller does.
 """
 
+import gc
 import os
 import pickle
 import subprocess
@@ -53,6 +54,7 @@ class Helper:
 
 
 def _serve(pipe: Connection) -> None:
+    gc.set_threshold(100_000)  # as in the command
     calls: SimpleQueue[bytes] = SimpleQueue()
 
     def listen() -> None:

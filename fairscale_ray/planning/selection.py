@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import stdtrit
 
 from fairscale_ray.auditing.engine import Scored, audit_scores
 from fairscale_ray.auditing.settings import AuditSettings
@@ -106,7 +106,7 @@ def _noise(influence: np.ndarray, by_seed: Sequence[pd.Series]) -> float:
     between_seeds = [(values.var() / len(values), len(values) - 1) for values in by_seed if len(values) > 1]
     variance = np.square(influence).sum() + sum(part for part, _ in between_seeds)
     spread = sum(part**2 / freedom for part, freedom in between_seeds)
-    return stats.t.ppf(0.975, variance**2 / spread if spread > 0 else np.inf) * np.sqrt(variance)
+    return stdtrit(variance**2 / spread if spread > 0 else np.inf, 0.975) * np.sqrt(variance)
 
 
 def usable_rule(table: pd.DataFrame, settings: SelectSettings) -> str | None:

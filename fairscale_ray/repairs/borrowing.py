@@ -5,7 +5,6 @@ A network ranks its own training rows too well, but within one class it keeps mu
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from fairscale_ray.common.rows import Rows
 
@@ -32,6 +31,6 @@ def on_validation_scale(
             rows = labels[:, label] == value
             held = validation_logits[validation_labels[:, label] == value, label]
             if len(held) > 1 and rows.any():
-                ranks = (rankdata(logits[rows, label]) - 0.5) / rows.sum()
+                ranks = (pd.Series(logits[rows, label]).rank().to_numpy() - 0.5) / rows.sum()
                 usable[rows, label], mapped[rows, label] = value, np.quantile(held, ranks)
     return usable, mapped

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairscale_ray.analysis.encoding import Guesses, reading_table
-from fairscale_ray.analysis.inspecting import inspect_cohort
+from fairscale_ray.analysis.inspection import Inspection
 from fairscale_ray.analysis.record import ModelRecord, PredictionsRecord, StudyRecord
 from fairscale_ray.analysis.tradeoff import tradeoff_table
 from fairscale_ray.common.storage import Location, fingerprint
@@ -56,7 +56,7 @@ def record_study(
         probes=reading_table(_probe_guesses(plan, results), study.audit),
         attribute_networks=networks.assign(trained_distorted=networks["method"].map(distorts)),
         explanation=explanation,
-        inspection=inspect_cohort(plan.cohorts[OWN], study) if study.shortcuts.inspect else None,
+        inspection=_inspection(plan) if study.shortcuts.inspect else None,
         tradeoff=tradeoff_table(curves_of(plan, results, searches), study.primary, study.audit),
         repairs=_repairs(models),
     )
@@ -81,6 +81,12 @@ def write_provenance(results: Sequence[Result], out: Location) -> None:
     made = {result.path: result.provenance for result in results if result.arm.audited}
     summary = {"format_version": FORMAT_VERSION, "versions": versions(STUDY_LIBRARIES), "results": made}
     (out / "run.json").write_json(summary)
+
+
+def _inspection(plan: Plan) -> Inspection:
+    from fairscale_ray.analysis.inspecting import inspect_cohort  # scipy.stats takes half a second to import
+
+    return inspect_cohort(plan.cohorts[OWN], plan.study)
 
 
 def _acted_on(models: Sequence[PlannedModel]) -> pd.DataFrame:

@@ -5,7 +5,10 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from fairscale_ray.common.storage import Location, fingerprint
+from fairscale_ray.common.tables import csv_text
 from fairscale_ray.models.card import CARD
 from fairscale_ray.tracking.entries import Destination, MethodEntry, TrialEntry
 from fairscale_ray.tracking.pyfunc import save_pyfunc
@@ -42,10 +45,14 @@ class Mirror:
             self.store.close(*ending)
         self.store.delete_others()
 
-    def close_study(self, files: Mapping[str, bytes], failed: bool) -> None:
+    def log_tables(self, tables: Mapping[str, pd.DataFrame]) -> None:
+        files = {f"{name}.csv": csv_text(table).encode() for name, table in tables.items()}
+        self._log_files(self.store.run(), files)
+
+    def close_study(self, failed: bool) -> None:
         """It has lasted as long as all the commands that built it."""
         run = self.store.run()
-        self._log_files(run, files)
+        self._log_files(run, {"report.html": (self.destination.out / "report.html").read_bytes()})
         self.store.close(run, run.seconds + time.time() - self.destination.began, failed)
 
     def _fill(self, method: MethodEntry, trial: TrialEntry) -> Run:

@@ -10,7 +10,6 @@ from fairscale_ray.analysis.record import ModelRecord
 from fairscale_ray.auditing.metrics import ALL, BALANCED, MEAN
 from fairscale_ray.auditing.result import TABLES, Audit, shared_table
 from fairscale_ray.common.storage import Location
-from fairscale_ray.common.tables import csv_text
 from fairscale_ray.tracking.entries import MethodEntry, TrialEntry, metric_name
 
 LOGGED = ["auroc", "tpr", "fpr", "precision", "error_rate", "bce", "ece", BALANCED]
@@ -41,9 +40,8 @@ def method_entries(findings: Findings, out: Location) -> list[MethodEntry]:
     ]
 
 
-def study_files(findings: Findings, out: Location) -> dict[str, bytes]:
-    tables = {f"{name}.csv": csv_text(shared_table(findings.audits, name)).encode() for name in TABLES}
-    return tables | {"report.html": (out / "report.html").read_bytes()}
+def study_tables(findings: Findings) -> dict[str, pd.DataFrame]:
+    return {name: shared_table(findings.audits, name) for name in TABLES}
 
 
 def method_settings(models: Iterable[ModelRecord]) -> dict[str, dict[str, Any]]:

@@ -3,10 +3,10 @@
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Self
 
+from fairscale_ray.analysis.findings import Findings
 from fairscale_ray.common.errors import RunError
 from fairscale_ray.common.helper import Helper
 from fairscale_ray.common.quiet import NO_TELEMETRY
@@ -15,6 +15,7 @@ from fairscale_ray.results.folder import FolderState
 from fairscale_ray.tracking import session
 from fairscale_ray.tracking.entries import Destination, MethodEntry
 from fairscale_ray.tracking.local_store import DATABASE
+from fairscale_ray.tracking.study import method_entries, study_tables
 
 # By default the client retries a dead server for four minutes.
 IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1"}
@@ -50,13 +51,14 @@ class Tracker:
     def log_curves(self, method: MethodEntry) -> None:
         self._log("log_curves", method)
 
-    def log_methods(self, methods: Sequence[MethodEntry]) -> None:
+    def log_findings(self, findings: Findings) -> None:
         self._helper.tell(session.try_again)
-        self._log("log_methods", methods)
+        self._log("log_methods", method_entries(findings, self.out))
+        self._log("log_tables", study_tables(findings))
 
-    def finish(self, files: Mapping[str, bytes], failed: bool) -> None:
-        """`files` go to the study's run."""
-        self._log("close_study", files, failed)
+    def finish(self, failed: bool) -> None:
+        """Once the report is written."""
+        self._log("close_study", failed)
         try:
             fault = self._helper.ask(session.end)
         except (OSError, EOFError):

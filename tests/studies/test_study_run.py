@@ -17,7 +17,7 @@ from fairscale_ray.cohort.phantom import PhantomSettings, write_phantom
 from fairscale_ray.commands.ui import start_server
 from fairscale_ray.common.errors import RunError
 from fairscale_ray.common.storage import Location
-from fairscale_ray.tracking.store import metric_name
+from fairscale_ray.tracking.entries import metric_name
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_here")]
 PLUGIN = Path(__file__).parents[2] / "docs" / "examples" / "equal_scores.py"
