@@ -1,5 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+# A file's tests share their fixtures, and each Ray that they start takes every core.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test quick lint benchmark wheel reference
 
@@ -7,10 +9,10 @@ demo: .venv/installed
 	$(BIN)/fairscale-ray demo --out out/demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(PYTEST)
 
 quick: .venv/installed
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ STAGES = (
     "prepare",
     "training",
     "heads",
-    "sweep",
+    "reruns",
     "audit",
     "hospital",
     "permutation",

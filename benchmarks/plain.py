@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from benchmarks.opencv_warp import MEAN, STD
 from fairscale_ray.cohort.phantom import PhantomSettings, write_phantom
 from fairscale_ray.common.storage import Location
-
-MEAN, STD = 0.449, 0.226
 
 
 def distortions():
@@ -57,26 +56,13 @@ def loader(source, size, transforms, batch_size=32, shuffle=False, workers=0):
     return DataLoader(images, batch_size, shuffle, num_workers=workers, **forked if workers else {})
 
 
-def train_epoch(network, optimizer, batches, labels, weights=None, schedule=None):
+def train_epoch(network, optimizer, batches, labels):
     network.train()
     for images, index in batches:
-        weight = None if weights is None else weights[index]
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(network(images), labels[index], weight)
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(network(images), labels[index])
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        if schedule:
-            schedule.step()
-
-
-@torch.inference_mode()
-def score(network, batches):
-    network.eval()
-    views = (
-        network(images.flatten(0, 1)[:, None]).sigmoid().unflatten(0, images.shape[:2])
-        for images, _ in batches
-    )
-    return torch.cat([each.mean(1) for each in views]).numpy()
 
 
 def phantom_study(folder, file_size, size, **patients):

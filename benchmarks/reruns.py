@@ -50,6 +50,17 @@ def tiny(folder):
         yield row(f"{seeds} tiny trials, on Ray", None, taken, None)
 
 
+def growth(folder):
+    for times in (1, 10):
+        study = plain.phantom_study(
+            folder, 64, 64, train=1400 * times, validation=200 * times, test=400 * times
+        )
+        taken, memory = run(
+            study | {"model": {"name": "small"}, "train": {"epochs": 4}}, f"{folder}/growth-{times}"
+        )
+        yield row(f"{2000 * times:,} patients, small CNN, 64 px: peak {memory:.1f} GB", None, taken, None)
+
+
 def many_arms(folder, rows=5000):
     """As many labels and groups as a chest X-ray study has."""
     (root := Path(folder, "features")).mkdir()
@@ -87,4 +98,5 @@ def many_arms(folder, rows=5000):
 def measure():
     with tempfile.TemporaryDirectory() as folder:
         yield from tiny(folder)
+        yield from growth(folder)
         yield from many_arms(folder)

@@ -1,27 +1,21 @@
-"""Training in its steady state, and `predict`, on all cores."""
+"""Training in its steady state, on all cores."""
 
-import copy
 import multiprocessing
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-import pandas as pd
 import timm
 import torch
 
-import fairscale_ray
 from benchmarks import plain
 from benchmarks.timing import row, seconds
-from fairscale_ray.common.storage import Location
 from fairscale_ray.feed.pipeline import pipeline
 from fairscale_ray.inference.scoring import Scorer
 from fairscale_ray.methods import METHODS
 from fairscale_ray.models.backbones.registry import build_backbone, build_network
 from fairscale_ray.models.devices import on_device, tune_device, uses_bf16
-from fairscale_ray.models.model import Model
-from fairscale_ray.results.publishing import model_folder
 from fairscale_ray.training.feeds import PixelFeed
 from fairscale_ray.training.loop import Loop
 from tests import local
@@ -116,49 +110,9 @@ def every_method(folder, study):
     yield row(f"The same, slowest method ({slowest})", peer, *pairs[slowest], None, BATCH)
 
 
-def plain_scores(folder, files, tta):
-    started = time.perf_counter()
-    model = Model.load(Location.of(folder), CPU)
-    (ours,), card = model.networks, model.card
-    network = torch.nn.Sequential(copy.deepcopy(ours.backbone), ours.head).to(
-        memory_format=torch.contiguous_format
-    )
-    views = [plain.transform(kind) for kind in plain.distortions() * 3] if tta else [plain.transform()]
-    scores = plain.score(network, plain.loader(files, card.preprocessing.shape[0], views, 2 if tta else 16))
-    return time.perf_counter() - started, scores
-
-
-def our_scores(folder, files, tta):
-    predict = fairscale_ray.predict
-    started = time.perf_counter()
-    scores = predict(folder, pd.DataFrame({"path": files}), tta=tta, quiet=True)
-    return time.perf_counter() - started, scores.iloc[:, 1:].to_numpy()
-
-
-def predicting(folder, study):
-    for name, count in (("resnet18", 600), ("densenet121", 240)):
-        settings = {"model": {"name": name, "pretrained": False}, "data.image_size": 224, "train.epochs": 0}
-        plan, (planned,) = local.publish(folder, settings, study)
-        for tta in (False, True):
-            files = list(
-                np.resize(plan.table("train", None)["path"].to_numpy(object), count // 10 if tta else count)
-            )
-            given = str(model_folder(planned, Location.of(folder))), files, tta
-            (ours, found), (theirs, expected) = apart(our_scores, *given), apart(plain_scores, *given)
-            agree = "its own views" if tta else bool(abs(found - expected).max() < 0.01)
-            yield row(
-                f"`predict`{' with `tta`' * tta}, {name}, 224 px",
-                "plain PyTorch",
-                ours,
-                theirs,
-                agree,
-                len(files),
-            )
-
-
 def measure():
     tune_device(CPU)
     with tempfile.TemporaryDirectory() as folder:
         study = plain.phantom_study(folder, 512, 224, train=200, validation=4, test=4)
-        for stage in (steady_state, every_method, predicting):
+        for stage in (steady_state, every_method):
             yield from stage(folder, study)

@@ -26,3 +26,15 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the real data in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="module")
+def no_ray():
+    """For tests that are not about Ray: all of a study's trials run as a single small one does, in the driver."""
+    from fairscale_ray.cluster import driver
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(driver, "MOST_TRIALS", 1000)
+        patch.setattr(driver, "MOST_IMAGES", 10_000)
+        patch.setattr(driver, "expected_nodes", lambda: [{"CPU": 1, "memory": 2**32}])
+        yield

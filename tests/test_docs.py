@@ -15,7 +15,6 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from fairscale_ray.cli import app
-from fairscale_ray.cluster.connecting import connect
 from fairscale_ray.cohort.phantom import PhantomSettings, write_phantom
 from fairscale_ray.common.storage import Location
 from fairscale_ray.planning.arms import study_arms
@@ -118,24 +117,23 @@ def readers_files(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_manual_runs_from_start_to_end(readers_files):
+def test_the_manual_runs_from_start_to_end(readers_files, no_ray):
     ran = set()
-    with connect(None):
-        for language, text in (
-            each for name in IN_READING_ORDER for each in blocks(ROOT / "docs" / f"{name}.md", "sh", "python")
-        ):
-            if language == "python":
-                Path("example.py").write_text(text)
-                runpy.run_path("example.py")
-            for words in commands(text) if language == "sh" else ():
-                if words[0] != "ui":  # it serves until stopped; its own test opens it in a browser
-                    result = CliRunner().invoke(app, words, catch_exceptions=False)
-                    assert result.exit_code == 0, (words, result.output)
-                    ran.add(words[0])
-                if words[:2] == ["init", "my-data"]:  # what a reader leaves to run for hours
-                    study = yaml.safe_load(Path("study.yaml").read_text()) | SMALL
-                    Path("study.yaml").write_text(
-                        yaml.safe_dump(study | {"data": study["data"] | {"image_size": 32}})
-                    )
+    for language, text in (
+        each for name in IN_READING_ORDER for each in blocks(ROOT / "docs" / f"{name}.md", "sh", "python")
+    ):
+        if language == "python":
+            Path("example.py").write_text(text)
+            runpy.run_path("example.py")
+        for words in commands(text) if language == "sh" else ():
+            if words[0] != "ui":  # it serves until stopped; its own test opens it in a browser
+                result = CliRunner().invoke(app, words, catch_exceptions=False)
+                assert result.exit_code == 0, (words, result.output)
+                ran.add(words[0])
+            if words[:2] == ["init", "my-data"]:  # what a reader leaves to run for hours
+                study = yaml.safe_load(Path("study.yaml").read_text()) | SMALL
+                Path("study.yaml").write_text(
+                    yaml.safe_dump(study | {"data": study["data"] | {"image_size": 32}})
+                )
     assert ran == {"init", "inspect", "run", "predict", "export", "audit", "explain"}
     assert Path("results/report.html").exists() and Path("maps/explain.html").exists()

@@ -131,7 +131,7 @@ class Compute(ExitStack):
             follower = Follower([first.trial for first, *_ in trials], update, curves)
             with follower.following():
                 if here := layout_here(plan):
-                    follower.running = [0]
+                    follower.running = list(range(len(trials)))
                     with torch_threads(here.cpus):  # as a worker would have, since results depend on it
                         failures = run_here(evaluations, lambda done: None, until_epoch)
                 else:

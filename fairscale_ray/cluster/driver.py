@@ -14,14 +14,19 @@ from fairscale_ray.training.process_group import ProcessGroup
 from fairscale_ray.training.trial import Evaluation
 from fairscale_ray.training.worker import run_trial
 
-MOST_IMAGES, MOST_BYTES = 2000, 2**27
+MOST_TRIALS, MOST_IMAGES, MOST_BYTES = 1, 2000, 2**27
 
 
 def layout_here(plan: Plan) -> Layout | None:
     """Of a study that is one small trial on this machine's CPU, which starting Ray would only delay."""
     settings, images = plan.study.train, sum(len(each.listed.rows) for each in plan.sharded.values())
     is_small = images <= MOST_IMAGES and plan.shard_bytes <= MOST_BYTES
-    if has_cluster() or not is_small or settings.workers > 1 or count_trials(plan.study, plan.arms) > 1:
+    if (
+        has_cluster()
+        or not is_small
+        or settings.workers > 1
+        or count_trials(plan.study, plan.arms) > MOST_TRIALS
+    ):
         return None
     layout = lay_out(settings.model_copy(update={"autoscale": False}), expected_nodes(), 1)
     return None if layout.gpus else layout

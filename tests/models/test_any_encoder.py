@@ -7,6 +7,7 @@ import local
 import numpy as np
 import photographs
 import pytest
+import timm
 import torch
 from torch import nn
 
@@ -15,6 +16,7 @@ from fairscale_ray import InputError
 from fairscale_ray.common.storage import Location
 from fairscale_ray.imaging.settings import Channels
 from fairscale_ray.models.backbones.registry import build_backbone, for_linear_head, settled
+from fairscale_ray.models.model import Model
 from fairscale_ray.models.settings import ModelSettings
 
 pytestmark = pytest.mark.slow
@@ -151,3 +153,17 @@ def test_a_module_that_cannot_take_the_images_is_refused_before_training(root, t
     grey.mean, grey.std = [0.5], [0.25]
     with pytest.raises(InputError, match=r"data\.colour"):
         local.train(tmp_path, study=photographs.study(root, model={"module": grey}))
+
+
+@torch.no_grad()
+def test_a_trial_starts_from_the_pretrained_weights_that_timm_gives(tmp_path):
+    from_hub("hf-hub:timm/resnet18.a1_in1k")  # or skip
+    settings = {
+        "model": {"name": "resnet18"},
+        "train.epochs": 0,
+        "data.phantom": {"train": 8, "validation": 4, "test": 4},
+    }
+    (planned,) = local.train(tmp_path, settings)[1]
+    ours = Model.load(planned.trial.folder, local.CPU.device).networks[0].backbone
+    images, theirs = torch.randn(2, 1, 32, 32), timm.create_model("resnet18", True, num_classes=0).eval()
+    torch.testing.assert_close(ours(images), theirs(images.expand(-1, 3, -1, -1)), atol=1e-4, rtol=1e-3)

@@ -11,6 +11,7 @@ from fairscale_ray.auditing.validation import ranking_measures, within_group_inf
 from fairscale_ray.common.rows import Rows
 from fairscale_ray.common.scores import Scores
 from fairscale_ray.common.storage import Location
+from fairscale_ray.planning.search import searches_of
 from fairscale_ray.planning.selection import Contender, compare, pick
 from fairscale_ray.report.study import study_sections
 from fairscale_ray.report.study_selection import selection_section
@@ -19,6 +20,7 @@ from fairscale_ray.results.publishing import finished_results, publish
 from fairscale_ray.results.record_file import read_predictions
 from fairscale_ray.results.recording import record_study
 from fairscale_ray.study.sections import SelectSettings
+from fairscale_ray.training.worker import run_trial
 
 
 def rows_of(patients, labels, groups):
@@ -127,3 +129,33 @@ def test_each_fold_picks_on_its_own_validation_patients(tmp_path):
 def test_a_failure_is_named_without_its_exception():
     (block,) = failure_section({"mmd seed 0": "OSError: /data/P17/scan.png"}).blocks
     assert "mmd seed 0" in block.text and "P17" not in block.text
+
+
+@pytest.mark.parametrize(
+    ("candidates", "epochs", "rounds"),
+    [(12, 10, [1, 3]), (12, 30, [3, 10]), (3, 9, [3]), (2, 9, []), (50, 2, [1])],
+)
+def test_a_search_stops_candidates_in_rounds(tmp_path, candidates, epochs, rounds):
+    rates = np.geomspace(1e-5, 1e-2, candidates).tolist()
+    arm = {"method": "baseline", "search": {"train.learning_rate": rates}, "stop_early": True}
+    settings = {
+        "methods": [arm],
+        "train.epochs": epochs,
+        "data.phantom": {"train": 8, "validation": 4, "test": 4},
+    }
+    assert searches_of(local.plan(tmp_path, settings)[0])[0].rounds() == rounds
+
+
+def test_the_best_third_go_on_whatever_has_trained_since(tmp_path):
+    rates = [1e30, 1e-9, 3e-3, 1e-8, 1e-2, 1e-7]
+    arm = {"method": "baseline", "search": {"train.learning_rate": rates}, "stop_early": True}
+    (search,) = searches_of(local.plan(tmp_path, {"methods": [arm], "train.epochs": 6})[0])
+    diverging, *others = search.models
+    for model in others:
+        run_trial([model.evaluation], local.CPU, until_epoch=2)
+    losses = {model: min(epoch["loss"] for epoch in model.trial.history()) for model in others}
+    expected = {diverging, *sorted(others, key=losses.get)[:2]}  # the caller knows which have failed
+    assert search.rounds() == [2] and set(search.still_running([2])) == expected
+    for model in others[:3]:
+        run_trial([model.evaluation], local.CPU)
+    assert set(search.still_running([2])) == expected

@@ -9,7 +9,7 @@ import pytest
 import fairscale_ray
 from fairscale_ray.study.loading import recipe_path
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_here")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_ray")]
 SMALL = {
     "data.image_size": 32,
     "model.name": "small",

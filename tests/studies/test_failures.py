@@ -8,6 +8,7 @@ from contextlib import suppress
 from ipaddress import ip_address
 
 import driving
+import local
 import pandas as pd
 import psutil
 import pytest
@@ -19,9 +20,10 @@ pytestmark = pytest.mark.slow
 
 
 def test_kills_and_ctrl_c_change_no_prediction(tmp_path):
-    settings = {"methods": ["augment+adversarial"], "train.epochs": 30, "train.patience": None}
-    file, out = driving.study_file(tmp_path, settings | {"data.phantom.train": 400}), tmp_path / "out"
-    driving.command("run", file, "--out", tmp_path / "whole")
+    settings = {"methods": ["augment+adversarial"], "train.epochs": 20, "train.patience": None}
+    settings |= {"data.phantom.train": 1500, "train.cpus_per_worker": 1}  # too many images to do without Ray
+    file, out = driving.study_file(tmp_path, settings), tmp_path / "out"
+    local.publish(tmp_path / "whole", driving.QUICK | settings)
 
     def checkpointed():
         with suppress(FileNotFoundError):
@@ -51,7 +53,7 @@ def test_kills_and_ctrl_c_change_no_prediction(tmp_path):
     driving.wait_for(lambda: not driving.alive(children), 120)  # Ray's agents wait a minute for their head
     for name, expected in driving.predictions(tmp_path / "whole").items():
         pd.testing.assert_frame_equal(driving.predictions(out)[name], expected, check_exact=True)
-    driving.assert_tracked_once(out, trials=1, epochs=30)
+    driving.assert_tracked_once(out, trials=1, epochs=20)
     assert not list(out.rglob("*.pt"))
 
 

@@ -94,7 +94,7 @@ def test_a_frozen_encoder_sees_each_image_once_and_is_stored_once(tmp_path, capf
     assert f"Embedding {2 * count:,} images: done" in capfd.readouterr().err
 
 
-def test_a_fine_tuned_network_scores_once_for_every_threshold_refit_and_probe(tmp_path, capfd, ray_here):
+def test_a_fine_tuned_network_scores_once_for_every_threshold_refit_and_probe(tmp_path, capfd):
     settings = PHANTOM | {"methods": ["baseline", "equalise"], "train.epochs": 6, "audit.margin": 0.2}
     file, out = driving.study_file(tmp_path, settings), tmp_path / "out"
     result = fairscale_ray.run(file, out)

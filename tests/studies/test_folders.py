@@ -1,4 +1,4 @@
-"""An output folder that is moved, copied, emptied or outgrown, on real Ray and MLflow."""
+"""An output folder that is moved, copied, emptied or outgrown, with real MLflow."""
 
 import re
 import shutil
@@ -13,10 +13,11 @@ import pytest
 import fairscale_ray
 from fairscale_ray import InputError
 from fairscale_ray.commands.ui import start_server
+from fairscale_ray.common.errors import RunError
 from fairscale_ray.common.storage import Location
 from fairscale_ray.results.folder import FolderState
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_here")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_ray")]
 SETTINGS = {
     "methods": ["baseline", "reweigh"],
     "data.attributes": ["sex"],
@@ -30,10 +31,11 @@ SETTINGS = {
     },
 }
 PLAIN = {"shortcuts": {}}
+BASELINE = "baseline/seed-0.parquet"
 
 
 @pytest.fixture(scope="module")
-def original(tmp_path_factory, ray_here):
+def original(tmp_path_factory, no_ray):
     folder = tmp_path_factory.mktemp("folders")
     file = driving.study_file(folder, SETTINGS)
     return file, folder / "out", fairscale_ray.run(file, folder / "out")
@@ -133,7 +135,7 @@ def test_deleting_work_duplicates_no_run(original, copy):
     driving.assert_tracked_once(out, trials=2, epochs=2)
 
 
-def test_a_dry_run_foretells_a_refusal_and_overwriting_leaves_no_pile(tmp_path):
+def test_a_dry_run_foretells_a_refusal_and_overwriting_equals_a_fresh_run(tmp_path):
     file, out = driving.study_file(tmp_path), tmp_path / "out"
     fairscale_ray.run(file, out)
     count = len(contents(out / "work" / "trials")), len(contents(out / "work" / "shards"))
@@ -144,7 +146,12 @@ def test_a_dry_run_foretells_a_refusal_and_overwriting_leaves_no_pile(tmp_path):
         with pytest.raises(InputError, match=re.escape(foretold)):
             fairscale_ray.run(file, out, overrides=[change])
         assert not fairscale_ray.run(file, out, overrides=[change], dry_run=True, overwrite=True).refusals
+        old = driving.predictions(out)[BASELINE]
         fairscale_ray.run(file, out, overrides=[change], overwrite=True)
+        fairscale_ray.run(file, fresh := tmp_path / change, overrides=[change])
+        assert driving.predictions(out)[BASELINE].equals(driving.predictions(fresh)[BASELINE])
+        assert not driving.predictions(out)[BASELINE].equals(old)
+        assert (out / "gaps.csv").read_text() == (fresh / "gaps.csv").read_text()
         assert (len(contents(out / "work" / "trials")), len(contents(out / "work" / "shards"))) == count
     assert "would be refused" in driving.command("run", file, "--out", out, "--dry-run", code=2)
     driving.assert_tracked_once(out, trials=1, epochs=2)
@@ -161,3 +168,14 @@ def test_a_diverging_candidate_is_an_outcome_of_its_search(tmp_path):
         damaged.write_text("")
     assert list(fairscale_ray.run(file, out).tables["searches"]["picked"]) == [False, True]
     assert "diverged" in Path(result.report).read_text()
+
+
+def test_a_tracking_server_that_is_down_loses_nothing_and_is_filled_in_later(tmp_path):
+    port = driving.free_port()
+    file = driving.study_file(tmp_path, {"tracking.uri": f"http://127.0.0.1:{port}"})
+    with pytest.raises(RunError, match="run the same command again to fill MLflow in"):
+        fairscale_ray.run(file, tmp_path / "out")
+    assert (tmp_path / "out" / "report.html").exists()
+    with start_server(tmp_path / "mlflow.db", port) as server:
+        fairscale_ray.run(file, tmp_path / "out")
+        driving.assert_tracked_once(server.url, trials=1, epochs=2)

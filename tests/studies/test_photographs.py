@@ -95,7 +95,6 @@ def test_from_files_to_an_exported_model_with_its_audit(root, tmp_path):
     assert "The method colour-jitter" in card and "in colour at 24 × 24" in card and "PATIENT" not in card
 
 
-@pytest.mark.usefixtures("ray_here")
 def test_a_folder_of_grey_results_stays_grey(root, tmp_path, capfd):
     study = photographs.study(root, train={"epochs": 1})
     before = fairscale_ray.run(study, tmp_path, overrides={"data.colour": False})

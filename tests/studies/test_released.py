@@ -15,7 +15,7 @@ from fairscale_ray import InputError
 from fairscale_ray.planning.arms import study_arms
 from fairscale_ray.study.loading import load_study
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_here")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_ray")]
 
 
 def unpack(folder, name="0.1.0"):

@@ -8,7 +8,7 @@ import pytest
 import fairscale_ray
 from fairscale_ray.cohort.phantom import COLLARBONES
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_here")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_ray")]
 SETTINGS = {
     "data.phantom": {"train": 500, "validation": 200, "test": 400},
     "data.attributes": ["sex"],

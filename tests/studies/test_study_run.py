@@ -1,5 +1,6 @@
 """Whole studies through the Python functions, on real Ray, DALI and MLflow."""
 
+import base64
 import json
 import re
 import shutil
@@ -14,8 +15,6 @@ from sklearn.metrics import roc_auc_score
 import fairscale_ray
 from fairscale_ray import InputError
 from fairscale_ray.cohort.phantom import PhantomSettings, write_phantom
-from fairscale_ray.commands.ui import start_server
-from fairscale_ray.common.errors import RunError
 from fairscale_ray.common.storage import Location
 from fairscale_ray.tracking.entries import metric_name
 
@@ -27,7 +26,10 @@ METHODS = ["baseline", "tta", "equal-scores", "crop+stratified"]
 @pytest.fixture(scope="module")
 def images(tmp_path_factory):
     settings = PhantomSettings(train=200, validation=80, test=150)
-    return Path(str(write_phantom(settings, 32, Location.of(tmp_path_factory.mktemp("images")))))
+    root = Path(str(write_phantom(settings, 32, Location.of(tmp_path_factory.mktemp("images")))))
+    manifest = pd.read_csv(root / "manifest.csv")
+    manifest.assign(patient="MRN-" + manifest["patient"]).to_csv(root / "manifest.csv", index=False)
+    return root
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +45,12 @@ def study(tmp_path_factory, images, ray_here):
         folder, settings | {"tracking.models": True, "train.epochs": 4, "audit.margin": 0.1}
     )
     return file, folder / "out", fairscale_ray.run(file, folder / "out")
+
+
+@pytest.fixture
+def copied(study, tmp_path):
+    """For a test that changes the folder."""
+    return study[0], shutil.copytree(study[1], tmp_path / "out")
 
 
 def test_the_tables_follow_from_the_predictions(study, images):
@@ -160,8 +168,8 @@ def test_explain_shares_no_mean_of_images_whose_patients_are_unknown(study, imag
     assert "<img" in (tmp_path / "explain.html").read_text()
 
 
-def test_a_run_leaves_the_users_files_beside_its_own(study):
-    file, out, _ = study
+def test_a_run_leaves_the_users_files_beside_its_own(copied):
+    file, out = copied
     mine = [
         out / "probes.csv",
         out / "unreadable.csv",
@@ -173,15 +181,27 @@ def test_a_run_leaves_the_users_files_beside_its_own(study):
         each.write_text("mine")
     fairscale_ray.run(file, out)
     assert [each.read_text() for each in mine] == ["mine"] * 4
-    (out / "unreadable.csv").unlink()
+
+
+def with_pictures_decoded(content):
+    return b"\n".join([content, *map(base64.b64decode, re.findall(rb'svg\+xml;base64,([^"]*)', content))])
 
 
 def test_no_patient_or_path_reaches_the_report_or_mlflow(study, images):
-    out = study[1]
-    shared = [out / "report.html", out / "mlflow.db", *(out / "mlflow-artifacts").rglob("*.*")]
-    for file in (file for file in shared if file.suffix != ".safetensors"):
-        text = re.sub(rb"base64,[^\"]*", b"", file.read_bytes())
-        assert not re.search(rb"P[12]000\d{3}|\.png", text) and str(images).encode() not in text, file
+    out, private = study[1], re.compile(rb"MRN-|P\d+_\d\.png|" + re.escape(str(images)).encode())
+    assert private.search((out / "splits.csv").read_bytes())
+    assert b"<text" in with_pictures_decoded((out / "report.html").read_bytes())
+    patterns = (
+        "report.html",
+        "*.tex",
+        "figures/*.svg",
+        "mlflow.db",
+        "mlflow-artifacts/**/*",
+        "models/**/*.json",
+    )
+    for file in (file for pattern in patterns for file in out.glob(pattern) if file.is_file()):
+        if file.suffix != ".safetensors":
+            assert not private.search(with_pictures_decoded(file.read_bytes())), file
 
 
 @pytest.mark.parametrize(
@@ -219,8 +239,8 @@ def test_the_logged_model_loads_and_predicts(study, images):
     np.testing.assert_allclose(found["Nodule"], own["score_Nodule"], atol=1e-2)
 
 
-def test_changed_settings_or_data_never_replace_results_unasked(study, images, tmp_path):
-    file, out, _ = study
+def test_changed_settings_or_data_never_replace_results_unasked(copied, images, tmp_path):
+    file, out = copied
     with pytest.raises(InputError, match=r"train.epochs \(4 → 5\).*--overwrite"):
         fairscale_ray.run(file, out, overrides=["train.epochs=5"])
     copy = shutil.copytree(images, tmp_path / "copy")
@@ -230,8 +250,8 @@ def test_changed_settings_or_data_never_replace_results_unasked(study, images, t
         fairscale_ray.run(file, out, copy)
 
 
-def test_a_new_seed_trains_alone_and_a_damaged_shard_is_rebuilt(study):
-    file, out, _ = study
+def test_a_new_seed_trains_alone_and_a_damaged_shard_is_rebuilt(copied):
+    file, out = copied
     more = {"seeds": [0, 1], "methods": ["baseline"]}
     assert list(fairscale_ray.run(file, out, overrides=more, dry_run=True).trials["status"]) == [
         "done",
@@ -260,10 +280,10 @@ def test_unreadable_images_stop_the_run_or_are_counted(images, tmp_path):
 def test_a_search_picks_on_validation_and_folds_test_everyone_once(tmp_path):
     search = {"method": "baseline", "search": {"train.learning_rate": [0.01, 1e-8, 1e-9]}, "stop_early": True}
     settings = {"methods": [search], "data.split.folds": 2, "train.epochs": 8, "select.rule": "auroc"}
-    file = driving.study_file(tmp_path, settings | {"data.phantom.train": 500, "train.concurrent_trials": 1})
+    file = driving.study_file(tmp_path, settings | {"data.phantom.train": 500})
     searches = fairscale_ray.run(file, tmp_path / "out").tables["searches"]
     assert list(searches["candidate"][searches["picked"]]) == ["train.learning_rate=0.01"] * 2
-    assert searches["auroc"].isna().any()  # stopped early
+    assert list(searches["outcome"]).count("stopped early") == searches["auroc"].isna().sum() == 2
     scores = driving.predictions(tmp_path / "out")["baseline/seed-0.parquet"]
     tested = scores[scores["split"] == "test"]
     assert tested["image"].is_unique and tested["patient"].nunique() == 600
@@ -271,12 +291,10 @@ def test_a_search_picks_on_validation_and_folds_test_everyone_once(tmp_path):
     assert set(fairscale_ray.run(file, tmp_path / "out", dry_run=True).trials["status"]) == {"done"}
 
 
-def test_a_tracking_server_that_is_down_loses_nothing_and_is_filled_in_later(tmp_path):
-    port = driving.free_port()
-    file = driving.study_file(tmp_path, {"tracking.uri": f"http://127.0.0.1:{port}"})
-    with pytest.raises(RunError, match="run the same command again to fill MLflow in"):
-        fairscale_ray.run(file, tmp_path / "out")
-    assert (tmp_path / "out" / "report.html").exists()
-    with start_server(tmp_path / "mlflow.db", port) as server:
-        fairscale_ray.run(file, tmp_path / "out")
-        driving.assert_tracked_once(server.url, trials=1, epochs=2)
+def test_a_small_trial_gives_the_same_scores_with_no_ray(tmp_path):
+    file = driving.study_file(tmp_path, {"methods": ["augment+reweigh"]})
+    fairscale_ray.run(file, tmp_path / "on ray")
+    driving.command("run", file, "--out", tmp_path / "alone")
+    assert "Ray instance" not in (tmp_path / "alone" / "ray.log").read_text()
+    (ours,), (rays,) = (driving.predictions(tmp_path / name).values() for name in ("alone", "on ray"))
+    pd.testing.assert_frame_equal(ours, rays, check_exact=True)

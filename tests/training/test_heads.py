@@ -233,3 +233,17 @@ def test_hidden_layers_are_trained_by_epochs_on_the_same_features(tmp_path):
 def test_what_cannot_work_on_features_is_refused_by_name(method, named, tmp_path):
     with pytest.raises(InputError, match=named):
         local.plan(tmp_path, {"methods": [method]}, embedded.study(tmp_path, patients=100))
+
+
+@pytest.mark.parametrize("regularisation", [0.001, 0.3])
+def test_dfr_is_scikit_learns_on_rows_that_make_group_and_label_independent(regularisation):
+    train, head = examples(), torch.nn.Linear(12, 2)
+    features, sex = train.features[0].numpy(), train.rows.groups["sex"]
+    METHODS["dfr"](("sex",), regularisation=regularisation).refit(
+        head, lambda rows: features[rows.slots], train.rows
+    )
+    for column, labels in zip(logits(head, train).T, train.rows.labels.T, strict=True):
+        shares = [np.mean(sex == sex[:, None], 1), np.mean(labels == labels[:, None], 1)]
+        weights = shares[0] * shares[1] / np.mean((sex == sex[:, None]) & (labels == labels[:, None]), 1)
+        fitted, standard = regression(features, labels, regularisation * len(labels), weights)
+        np.testing.assert_allclose(column, fitted.decision_function(standard), atol=0.04)
