@@ -6,12 +6,14 @@ import pytest
 import torch
 import torch.distributed as dist
 
+import fairscale_ray
 from fairscale_ray.auditing.validation import auroc
 from fairscale_ray.feed.pipeline import pipeline
 from fairscale_ray.methods import METHODS
 from fairscale_ray.methods.objective import Objective
 from fairscale_ray.training import rehearsal
 from fairscale_ray.training.process_group import ProcessGroup
+from fairscale_ray.training.worker import run_trial
 from fairscale_warp import KINDS, ColourJitter, Distortions, Jitter, warp
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
@@ -54,7 +56,7 @@ def test_the_feed_gives_the_cpus_colours(colour):
 
 @pytest.mark.parametrize("name", sorted(METHODS.keys() - {"colour-jitter"}))
 def test_no_method_makes_the_host_wait(name, tmp_path_factory):
-    (planned,) = local.plan(tmp_path_factory.getbasetemp(), {"methods": [name]})[1]
+    planned = local.plan(tmp_path_factory.getbasetemp(), {"methods": [name]})[1][0]
     rows, part = planned.trial.train.rows, planned.candidate.methods[0].build()
     part.setup(rows)
     objective = Objective([part.to(GPU)], rows).to(GPU)
@@ -98,3 +100,15 @@ def test_compiled_trials_learn_one_after_another(tmp_path):
             )
             > 0.6
         )
+
+
+def test_a_paused_trial_goes_on_and_its_model_scores_files_as_it_did(tmp_path):
+    overrides = {"model": {"name": "resnet18", "pretrained": False}, "methods": ["jtt+swad+equalise"]}
+    planned = local.plan(tmp_path, overrides)[1][0]
+    for epoch in (1, None):
+        run_trial([planned.evaluation], ProcessGroup(GPU), until_epoch=epoch)
+        assert len(planned.trial.history()) == (epoch or 3)
+    plan, _ = local.publish(tmp_path, overrides)
+    model, files = tmp_path / "models" / planned.path, plan.table("test")[["path"]]
+    found = fairscale_ray.predict(model, files, quiet=True)
+    np.testing.assert_allclose(found[["Opacity", "Nodule"]], planned.evaluation.read("test").values, atol=0.05)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from fairscale_ray.cluster.connecting import expected_nodes, has_cluster
 from fairscale_ray.cluster.resources import Layout, lay_out
 from fairscale_ray.common.errors import Diverged, Failure, InputError, RunError, explain_failure
 from fairscale_ray.planning.plan import Plan, count_trials
@@ -19,6 +18,8 @@ MOST_TRIALS, MOST_IMAGES, MOST_BYTES = 1, 2000, 2**27
 
 def layout_here(plan: Plan) -> Layout | None:
     """Of a study that is one small trial on this machine's CPU, which starting Ray would only delay."""
+    from fairscale_ray.cluster.connecting import expected_nodes, has_cluster  # heads need not import Ray
+
     settings, images = plan.study.train, sum(len(each.listed.rows) for each in plan.sharded.values())
     is_small = images <= MOST_IMAGES and plan.shard_bytes <= MOST_BYTES
     if (
