@@ -1,5 +1,6 @@
-"""Whole studies on real X-rays, beside a script: python -m benchmarks.studies NIH compare|search [REPEATS]"""
+"""Whole studies on real X-rays, beside a script: python -m benchmarks.studies NIH compare|search"""
 
+import argparse
 import sys
 import tempfile
 from pathlib import Path
@@ -78,8 +79,8 @@ def side_by_side(study, folder, kinds, repeats):
     return {kind: median(each) for kind, each in times.items()}
 
 
-def compare(folder, repeats):
-    study = nih_study(folder, 128, 2, methods=METHODS, seeds=[0, 1, 2])
+def compare(folder, repeats, seeds):
+    study = nih_study(folder, 128, 2, methods=METHODS, seeds=list(range(seeds)))
     times = side_by_side(study, folder, ("careful", "float32"), repeats)
     ours = our_results(folder / "ours-0")
     for kind in ("careful", "float32"):
@@ -88,7 +89,7 @@ def compare(folder, repeats):
         agree = ", ".join(
             f"mean {name} {ours[name].mean():.3f} and {theirs[name].mean():.3f}" for name in ours
         )
-        yield row("6 methods × 3 seeds", f"the {kind} script", times["ours"], times[kind], agree)
+        yield row(f"6 methods × {seeds} seed(s)", f"the {kind} script", times["ours"], times[kind], agree)
 
 
 def search(folder, repeats):
@@ -101,11 +102,21 @@ def search(folder, repeats):
     yield row("A search over 12 learning rates", "the careful script", times["ours"], times["careful"], agree)
 
 
-def main(nih, stage, repeats=3):
-    with tempfile.TemporaryDirectory() as folder:
-        write_manifest(Path(nih).resolve(), Path(folder))
-        show({"compare": compare, "search": search}[stage](Path(folder), int(repeats)))
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("nih", type=Path)
+    parser.add_argument("stage", choices=["compare", "search"])
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=3, help="of the comparison")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        write_manifest(given.nih.resolve(), folder := Path(scratch))
+        show(
+            search(folder, given.repeats)
+            if given.stage == "search"
+            else compare(folder, given.repeats, given.seeds)
+        )
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -19,6 +19,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Whole studies first, so that no process is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "studies")
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Third-party data, kept beside the checkout."""
@@ -31,10 +36,10 @@ def shared_data():
 @pytest.fixture(scope="module")
 def no_ray():
     """For tests that are not about Ray: all of a study's trials run as a single small one does, in the driver."""
-    from fairscale_ray.cluster import driver
+    from fairscale_ray.cluster import connecting, driver
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(driver, "MOST_TRIALS", 1000)
         patch.setattr(driver, "MOST_IMAGES", 10_000)
-        patch.setattr(driver, "expected_nodes", lambda: [{"CPU": 1, "memory": 2**32}])
+        patch.setattr(connecting, "expected_nodes", lambda: [{"CPU": 1, "memory": 2**32}])
         yield

@@ -17,7 +17,9 @@ import pandas as pd
 import psutil
 import yaml
 
+from fairscale_ray.common.quiet import environment
 from fairscale_ray.study.loading import with_value
+from fairscale_ray.tracking.tracker import UNPOOLED
 
 BIN = Path(sys.executable).parent
 QUICK = {
@@ -92,7 +94,8 @@ def predictions(out):
 def tracked_runs(uri):
     from mlflow import MlflowClient
 
-    client = MlflowClient(uri if "://" in str(uri) else f"sqlite:///{uri}/mlflow.db")
+    with environment(UNPOOLED):
+        client = MlflowClient(uri if "://" in str(uri) else f"sqlite:///{uri}/mlflow.db")
     return client, client.search_runs(
         [experiment.experiment_id for experiment in client.search_experiments()]
     )

@@ -10,8 +10,6 @@ from fairscale_ray.commands.stages import make_plan
 from fairscale_ray.common.storage import Location
 from fairscale_ray.feed.features import PLAIN
 from fairscale_ray.feed.shards import ensure_shards
-from fairscale_ray.inference.scoring import Scorer
-from fairscale_ray.models.network import Network
 from fairscale_ray.planning.cohorts import accept_cohorts, list_own_cohort
 from fairscale_ray.planning.given_features import store_given_features
 from fairscale_ray.planning.initial_weights import draw_encoder, fetch_initial_weights
@@ -19,7 +17,7 @@ from fairscale_ray.results import publishing
 from fairscale_ray.results.splits import hold_splits
 from fairscale_ray.study.loading import load_study
 from fairscale_ray.training.cached import Memory
-from fairscale_ray.training.embedding import for_encoder
+from fairscale_ray.training.embedding import Embedder, for_encoder
 from fairscale_ray.training.evaluation import Evaluator
 from fairscale_ray.training.process_group import ProcessGroup
 from fairscale_ray.training.worker import run_trial
@@ -101,9 +99,7 @@ def embed(made, evaluation):
         return store_given_features(made, encoder.store(PLAIN))
     draw_encoder(encoder)
     for embedding in for_encoder([evaluation]):
-        backbone = encoder.load()
-        scorer = Scorer.of(CPU.device, backbone.mean, backbone.std, encoder.precision)
-        embedding.run(Network(backbone.module, backbone.width, 1), scorer)
+        Embedder(encoder, CPU.device).run(embedding)
     return None
 
 

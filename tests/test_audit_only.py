@@ -13,10 +13,10 @@ from scored_cohorts import scored_table
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = """
-import importlib.metadata, sys
+import sys
 sys.modules.update(dict.fromkeys(sys.argv[1].split()))  # importing one then fails
-importlib.metadata.distributions = lambda name: [name] * name.endswith("audit")
 import fairscale_ray
+fairscale_ray.is_audit_only = lambda: True
 given = dict(label="ill", score="score", group="sex", patient="patient", threshold=0.5, margin=0.1, resamples=100)
 assert fairscale_ray.figures(fairscale_ray.audit("scores.csv", **given, out="audit"))
 fairscale_ray.repair("scores.csv", **given, out="repair")

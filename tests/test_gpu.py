@@ -111,4 +111,6 @@ def test_a_paused_trial_goes_on_and_its_model_scores_files_as_it_did(tmp_path):
     plan, _ = local.publish(tmp_path, overrides)
     model, files = tmp_path / "models" / planned.path, plan.table("test")[["path"]]
     found = fairscale_ray.predict(model, files, quiet=True)
-    np.testing.assert_allclose(found[["Opacity", "Nodule"]], planned.evaluation.read("test").values, atol=0.05)
+    np.testing.assert_allclose(
+        found[["Opacity", "Nodule"]], planned.evaluation.read("test").values, atol=0.05
+    )

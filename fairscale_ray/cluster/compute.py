@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from itertools import accumulate, chain
 from typing import TYPE_CHECKING
 
-from fairscale_ray.cluster.driver import layout_here, run_here
+from fairscale_ray.cluster.driver import embed_here, layout_here, run_here
 from fairscale_ray.cluster.resources import Layout, encoder_copies
 from fairscale_ray.cluster.watching import Follower
 from fairscale_ray.common.errors import Failure, RunError
@@ -105,15 +105,19 @@ class Compute(ExitStack):
             draw_encoder(encoder)
             if not (embeddings := for_encoder(users)):
                 continue
-            from fairscale_ray.cluster.embedding import embed
-
             self._build_shards(plan)
-            settings, passes = plan.study.train, sum(each.passes for each in embeddings)
-            cluster = self._connect(plan)
-            alone = settings.model_copy(update={"workers": 1})
-            layout = cluster.lay_out(alone, encoder_copies(passes), self._patience(plan))
+            passes = sum(each.passes for each in embeddings)
+            if here := layout_here(plan, passes):
+                parts = embed_here(encoder, embeddings, here)
+            else:
+                from fairscale_ray.cluster.embedding import embed
+
+                settings, cluster = plan.study.train, self._connect(plan)
+                alone = settings.model_copy(update={"workers": 1})
+                layout = cluster.lay_out(alone, encoder_copies(passes), self._patience(plan))
+                parts = embed(encoder, embeddings, layout, cluster, settings.autoscale)
             with self._terminal.progress(f"Embedding {passes:,} images", passes) as update:
-                for done in accumulate(embed(encoder, embeddings, layout, cluster, settings.autoscale)):
+                for done in accumulate(parts):
                     update(done)
 
     def _by_epochs(

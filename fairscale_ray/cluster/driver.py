@@ -1,4 +1,4 @@
-"""Trials that take moments, as those on cached features do. The driver runs them in turn, with no Ray."""
+"""Work that the driver does itself, with no Ray: trials on cached features, and all of a small study."""
 
 import traceback
 from collections.abc import Callable, Sequence
@@ -7,21 +7,28 @@ import torch
 
 from fairscale_ray.cluster.resources import Layout, lay_out
 from fairscale_ray.common.errors import Diverged, Failure, InputError, RunError, explain_failure
+from fairscale_ray.models.devices import torch_threads
 from fairscale_ray.planning.plan import Plan, count_trials
 from fairscale_ray.training.cached import Memory, sharing_key
+from fairscale_ray.training.embedding import Embedder, Embedding
+from fairscale_ray.training.encoder import Encoder
 from fairscale_ray.training.process_group import ProcessGroup
 from fairscale_ray.training.trial import Evaluation
 from fairscale_ray.training.worker import run_trial
 
 MOST_TRIALS, MOST_IMAGES, MOST_BYTES = 1, 2000, 2**27
+ROWS_AT_ONCE = 100
 
 
-def layout_here(plan: Plan) -> Layout | None:
-    """Of a study that is one small trial on this machine's CPU, which starting Ray would only delay."""
+def layout_here(plan: Plan, passes: int = 0) -> Layout | None:
+    """Of a study that is one small trial on this machine's CPU, which starting Ray would only delay.
+
+    `passes` is how many views of images a frozen encoder is to embed.
+    """
     from fairscale_ray.cluster.connecting import expected_nodes, has_cluster  # heads need not import Ray
 
     settings, images = plan.study.train, sum(len(each.listed.rows) for each in plan.sharded.values())
-    is_small = images <= MOST_IMAGES and plan.shard_bytes <= MOST_BYTES
+    is_small = max(images, passes) <= MOST_IMAGES and plan.shard_bytes <= MOST_BYTES
     if (
         has_cluster()
         or not is_small
@@ -31,6 +38,13 @@ def layout_here(plan: Plan) -> Layout | None:
         return None
     layout = lay_out(settings.model_copy(update={"autoscale": False}), expected_nodes(), 1)
     return None if layout.gpus else layout
+
+
+def embed_here(encoder: Encoder, embeddings: Sequence[Embedding], layout: Layout) -> Iterator[int]:
+    """Yields the images × views of each part as it finishes."""
+    with torch.random.fork_rng(devices=[]), torch_threads(layout.cpus):
+        embedder = Embedder(encoder, torch.device("cpu"))
+        yield from (embedder.run(part) for each in embeddings for part in each.by_shard(ROWS_AT_ONCE))
 
 
 def run_here(

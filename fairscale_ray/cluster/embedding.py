@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,31 +12,22 @@ import torch
 from fairscale_ray.cluster.connecting import Cluster
 from fairscale_ray.cluster.resources import Layout
 from fairscale_ray.feed.ray_data import failing_as, quiet_context
-from fairscale_ray.inference.scoring import Scorer
-from fairscale_ray.models.devices import on_device, tune_device
-from fairscale_ray.models.network import Network
-from fairscale_ray.training.embedding import Embedding
+from fairscale_ray.training.embedding import Embedder, Embedding
 from fairscale_ray.training.encoder import Encoder
 
 TASKS_PER_ACTOR = 24  # so that none waits long for the last
 FEWEST_ROWS = 32
 
 
-class _Embedder:
+class _Actor:
     """It stores the features itself, so only counts come back."""
 
     def __init__(self, encoder: Encoder, layout: Layout) -> None:
         torch.set_num_threads(layout.cpus)
-        device, backbone = torch.device("cuda:0" if layout.gpus else "cpu"), encoder.load()
-        tune_device(device)
-        self.network = on_device(Network(backbone.module, backbone.width, 1), device)
-        self.scorer = Scorer.of(device, backbone.mean, backbone.std, encoder.precision)
+        self.embedder = Embedder(encoder, torch.device("cuda:0" if layout.gpus else "cpu"))
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, Any]:
-        tasks: list[Embedding] = list(map(pickle.loads, batch["item"]))
-        for task in tasks:
-            task.run(self.network, self.scorer)
-        return {"passes": [sum(task.passes for task in tasks)]}
+        return {"passes": [sum(self.embedder.run(pickle.loads(task)) for task in batch["item"])]}
 
 
 def embed(
@@ -47,13 +37,13 @@ def embed(
     most_rows = max(
         FEWEST_ROWS, sum(len(each.slots) for each in embeddings) // (TASKS_PER_ACTOR * layout.concurrent)
     )
-    tasks = [task for embedding in embeddings for task in _tasks(embedding, most_rows)]
+    tasks = [task for embedding in embeddings for task in embedding.by_shard(most_rows)]
     actors = min(layout.concurrent, len(tasks))
     with quiet_context(in_order=False):
         done = ray.data.from_items(
             list(map(pickle.dumps, tasks)), override_num_blocks=len(tasks)
         ).map_batches(
-            _Embedder,
+            _Actor,
             batch_size=None,
             fn_constructor_args=(encoder, layout),
             compute=ray.data.ActorPoolStrategy(min_size=1 if may_grow else actors, max_size=actors),
@@ -65,15 +55,3 @@ def embed(
     with failing_as("The encoder"):
         for batch in done.iter_batches(batch_size=None, prefetch_batches=0):
             yield int(batch["passes"].sum())
-
-
-def _tasks(embedding: Embedding, most_rows: int) -> Iterator[Embedding]:
-    """Each names and reads one shard."""
-    shard, row = np.divmod(embedding.slots, embedding.shards.rows)
-    for rows in np.split(np.arange(len(shard)), np.flatnonzero(np.diff(shard)) + 1):
-        alone = replace(
-            embedding,
-            shards=replace(embedding.shards, files=(embedding.shards.files[shard[rows[0]]],)),
-            slots=row,
-        )
-        yield from map(alone.take, np.array_split(rows, -(-len(rows) // most_rows)))

@@ -1,5 +1,6 @@
 """What Tune runs for each trial: the loop itself in a reused actor, or a TorchTrainer around it."""
 
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,8 @@ from fairscale_ray.feed.shards import Shards
 from fairscale_ray.training.process_group import ProcessGroup
 from fairscale_ray.training.trial import Evaluation
 from fairscale_ray.training.worker import run_trial
+
+SLIPS = (ArithmeticError, AttributeError, LookupError, NameError, TypeError)  # as in a user's own method
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class Work:
         except (OSError, MemoryError, torch.OutOfMemoryError) as error:
             if group.size > 1 or (isinstance(error, OSError) and not is_full_disk(error)):
                 raise  # the other workers wait in a collective until Train takes the group down
+            report({"failure": explain_failure(error), "diverged": False})
+        except SLIPS as error:
+            if group.size > 1:
+                raise
+            traceback.print_exc()
             report({"failure": explain_failure(error), "diverged": False})
 
 

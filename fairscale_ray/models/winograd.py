@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 Matrix = tuple[tuple[np.float32, ...], ...]
 """A tuple, so that Numba knows its size and unrolls the sums."""
 FEWEST_CHANNELS = 64  # below this the transforms cost more than they save
-MOST_THREADS = 4  # the transforms take one, and beyond this the others would mostly wait
+MOST_THREADS = 2  # the transforms take one, so more would mostly wait
 MOST_VALUES = 2**23  # transformed at once
 
 

@@ -135,6 +135,6 @@ def _code_hash() -> str:
     """A checkout changes without a new version."""
     package = Location.of(Path(__file__).parents[1]).listing(recursive=True)
     sources = {
-        name: info.mtime_ns for name, info in package.items() if info.is_file and not name.endswith(".pyc")
+        name: info.mtime_ns for name, info in package.items() if info.is_file and "__pycache__" not in name
     }
     return fingerprint(sources, versions(STUDY_LIBRARIES))

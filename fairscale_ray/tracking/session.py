@@ -21,10 +21,11 @@ class Fault(NamedTuple):
 _faults: list[Fault] = []
 
 
-def begin(variables: Mapping[str, str], needs_new_store: bool) -> None:
+def begin(variables: Mapping[str, str], folder: str, needs_new_store: bool) -> None:
     """The seconds of work that need no results. The process may have served an earlier command."""
     os.environ.clear()
     os.environ.update(variables)
+    os.chdir(folder)
     try_again()
     try:
         import fairscale_ray.tracking.mirror  # noqa: F401

@@ -19,6 +19,8 @@ from fairscale_ray.tracking.study import method_entries, study_tables
 
 # By default the client retries a dead server for four minutes.
 IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1"}
+# A connection that is kept open would stay with the old file once a folder is deleted and made again.
+UNPOOLED = {"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}
 _idle: list[Helper] = []  # so that a notebook's later runs do not import MLflow again
 
 
@@ -39,7 +41,9 @@ class Tracker:
         if not self._helper.is_alive:
             self._helper = Helper()
         is_new = not (self.server or (self.out / DATABASE).exists())
-        self._helper.tell(session.begin, {**IMPATIENT, **os.environ, **NO_TELEMETRY}, is_new)
+        self._helper.tell(
+            session.begin, {**IMPATIENT, **os.environ, **NO_TELEMETRY, **UNPOOLED}, os.getcwd(), is_new
+        )
         return self
 
     def __exit__(self, *_: object) -> None:

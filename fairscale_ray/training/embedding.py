@@ -13,7 +13,9 @@ from fairscale_ray.feed.pipeline import BATCHES_AHEAD
 from fairscale_ray.feed.shards import Shards
 from fairscale_ray.inference.scoring import Scorer, scoring_batch
 from fairscale_ray.models.card import ModelCard
+from fairscale_ray.models.devices import on_device, tune_device
 from fairscale_ray.models.network import Network
+from fairscale_ray.training.encoder import Encoder
 from fairscale_ray.training.trial import Evaluation, Images, Trial
 
 Need = tuple[Images, Sequence[View]]
@@ -36,6 +38,15 @@ class Embedding:
     def take(self, which: np.ndarray) -> "Embedding":
         return replace(self, slots=self.slots[which], pixels=self.pixels[which])
 
+    def by_shard(self, most_rows: int) -> Iterator["Embedding"]:
+        """In parts that each name and read one shard."""
+        shard, row = np.divmod(self.slots, self.shards.rows)
+        for rows in np.split(np.arange(len(shard)), np.flatnonzero(np.diff(shard)) + 1):
+            alone = replace(
+                self, shards=replace(self.shards, files=(self.shards.files[shard[rows[0]]],)), slots=row
+            )
+            yield from map(alone.take, np.array_split(rows, -(-len(rows) // most_rows)))
+
     def run(self, network: Network, scorer: Scorer) -> None:
         """Writes as it goes, so that memory stays flat and an interrupted run loses little."""
         size, written = scoring_batch(self.shards.shape, scorer.pipeline.device), 0
@@ -49,6 +60,21 @@ class Embedding:
                 for store, features in zip(self.stores.values(), by_view, strict=True):
                     store.add(self.pixels[written:done], features)
                 waiting, written = [], done
+
+
+class Embedder:
+    """A frozen encoder on its device."""
+
+    def __init__(self, encoder: Encoder, device: torch.device) -> None:
+        backbone = encoder.load()
+        tune_device(device)
+        self.network = on_device(Network(backbone.module, backbone.width, 1), device)
+        self.scorer = Scorer.of(device, backbone.mean, backbone.std, encoder.precision)
+
+    def run(self, embedding: Embedding) -> int:
+        """Stores the features, and returns how many."""
+        embedding.run(self.network, self.scorer)
+        return embedding.passes
 
 
 def for_encoder(evaluations: Sequence[Evaluation]) -> list[Embedding]:
