@@ -1,7 +1,7 @@
 """Work that the driver does itself, with no Ray: trials on cached features, and all of a small study."""
 
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
@@ -29,12 +29,8 @@ def layout_here(plan: Plan, passes: int = 0) -> Layout | None:
 
     settings, images = plan.study.train, sum(len(each.listed.rows) for each in plan.sharded.values())
     is_small = max(images, passes) <= MOST_IMAGES and plan.shard_bytes <= MOST_BYTES
-    if (
-        has_cluster()
-        or not is_small
-        or settings.workers > 1
-        or count_trials(plan.study, plan.arms) > MOST_TRIALS
-    ):
+    is_alone = settings.workers == 1 and count_trials(plan.study, plan.arms) <= MOST_TRIALS
+    if has_cluster() or not (is_small and is_alone):
         return None
     layout = lay_out(settings.model_copy(update={"autoscale": False}), expected_nodes(), 1)
     return None if layout.gpus else layout
@@ -44,7 +40,10 @@ def embed_here(encoder: Encoder, embeddings: Sequence[Embedding], layout: Layout
     """Yields the images × views of each part as it finishes."""
     with torch.random.fork_rng(devices=[]), torch_threads(layout.cpus):
         embedder = Embedder(encoder, torch.device("cpu"))
-        yield from (embedder.run(part) for each in embeddings for part in each.by_shard(ROWS_AT_ONCE))
+        try:
+            yield from (embedder.run(part) for each in embeddings for part in each.by_shard(ROWS_AT_ONCE))
+        except Exception as error:  # of any type, from a user's own
+            raise RunError(f"The encoder failed: {explain_failure(error)}") from error
 
 
 def run_here(
@@ -59,7 +58,7 @@ def run_here(
         memory = Memory()
         for index in indices:
             try:
-                with torch.random.fork_rng(devices=[]):  # the caller's own random numbers are left alone
+                with torch.random.fork_rng(devices=[]), torch.enable_grad():  # whatever a notebook has set
                     run_trial(
                         trials[index],
                         ProcessGroup(torch.device("cpu")),
