@@ -106,6 +106,7 @@ def _by_group(table: pd.DataFrame, steps: pd.Series, values: list[str]) -> pd.Da
     table = _coarsened(table, np.where(is_small, np.inf, step), values)
     table.loc[table["step"] > FINEST, ["low", "high"]] = np.nan
     harmless = table["note"].isin([NO_THRESHOLD, NOT_PROBABILITIES, OTHER_MIX, UNMATCHED])
+    harmless |= table["note"].astype(str).str.fullmatch(r"over \d+ of \d+ labels") & ~is_small
     return table.assign(note=table["note"].where(harmless, np.where(is_small, TOO_FEW, "")))
 
 

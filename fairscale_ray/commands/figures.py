@@ -1,5 +1,6 @@
 """`figures`: a result's figures, to restyle or to save."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
@@ -9,6 +10,7 @@ from fairscale_ray.repairs.result import Repairs
 from fairscale_ray.report.audit import audit_sections
 from fairscale_ray.report.figure_files import named_figures
 from fairscale_ray.report.repair import repair_sections
+from fairscale_ray.report.style import saved
 
 if TYPE_CHECKING:
     from fairscale_ray.commands.load import RunResult
@@ -27,4 +29,7 @@ def figures(result: "Audit | Repairs | RunResult") -> dict[str, Figure]:
         from fairscale_ray.report.study import study_sections  # an audit does not pay for its imports
 
         sections = study_sections(result.findings)
-    return {name: figure.drawing for name, figure, _ in named_figures(sections)}
+    drawings = {name: figure.drawing for name, figure, _ in named_figures(sections)}
+    for drawing in drawings.values():  # a notebook draws figures by itself only once pyplot is in use
+        vars(drawing)["_repr_png_"] = partial(saved, drawing, "png")
+    return drawings

@@ -137,6 +137,8 @@ def _own_table(folder: Folder, found: Recognised, study: Location) -> tuple[Reco
     guessed.notes[0] += (
         f" Fill in its {some(blank)}." if blank else " Each image's class is its folder's name."
     )
+    if (masks := len(folder.images()) - len(files)) > 0:
+        guessed.notes.append(f"It leaves out {masks:,} file(s) in folders whose names suggest masks.")
     write_csv(table, file)
     return replace(found, missing=(), images=len(files)), guessed
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from datetime import timedelta
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +29,9 @@ class Terminal:
 
     @contextmanager
     def progress(self, title: str, total: float) -> Iterator[Callable[[float], None]]:
-        """Yields a function that takes the amount done so far. A log gets lines instead of a bar."""
+        """Yields a function that takes the amount done so far. A log, or a notebook with no widgets, gets lines."""
         columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
-        live = self.console.is_terminal or self.console.is_jupyter
+        live = bool(find_spec("ipywidgets")) if self.console.is_jupyter else self.console.is_terminal
         options: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False, "transient": True}
         bar = Progress(
             *columns, TimeRemainingColumn(), console=self.console, speed_estimate_period=3600, **options

@@ -1,5 +1,8 @@
 """Every group side by side: as a table for paper, and as plots."""
 
+from dataclasses import replace
+from typing import Any
+
 import pandas as pd
 
 from fairscale_ray.auditing.metrics import ALL, BALANCED, MACRO
@@ -7,7 +10,7 @@ from fairscale_ray.auditing.population import OR_NOT
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.report.curves import Panel, curves
 from fairscale_ray.report.forests import forest
-from fairscale_ray.report.section import Block, Details, Section, Table
+from fairscale_ray.report.section import Block, Cell, Details, Section, Table
 from fairscale_ray.report.style import legends
 from fairscale_ray.report.summaries import (
     banded,
@@ -57,7 +60,13 @@ def _balanced_accuracy(audit: Audit, method: str) -> list[Table]:
         "Balanced accuracy: how often the true class scores highest, averaged over classes. Within an attribute, only "
         "classes with enough patients in all its groups count, so compare its groups with each other."
     )
-    return [Table(pivot(rows, ["attribute", "group"], [BALANCED], plain_cell), caption, 2)]
+    table = pivot(rows, ["attribute", "group"], [BALANCED], _with_classes_counted)
+    return [Table(table, caption, 2)]
+
+
+def _with_classes_counted(row: Any) -> Cell:
+    cell = plain_cell(row)
+    return replace(cell, mark=row.note.replace("labels", "classes")) if row.note.startswith("over ") else cell
 
 
 def _for(audit: Audit, method: str) -> str:

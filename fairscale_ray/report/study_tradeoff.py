@@ -31,8 +31,12 @@ def tradeoff_section(table: pd.DataFrame, audit: Audit, folded: bool) -> Section
             "are fitted on validation patients, which can flatter their curve. "
         )
         caption += _WITH_FOLDS if folded else "Choose on it, and report the test's."
-        if rows["estimate"].notna().any():
+        measured = set(rows["measure"][rows["estimate"].notna()])
+        if f"{primary.metric}_gap" in measured:
             blocks.append(_figure(rows, titles, audit.settings.margin, caption))
+        elif measured:
+            blocks.append(f"{method} has no curve, since too few patients leave its primary gap undefined.")
+        if measured:
             blocks.append(Details(f"Table of {method} along {setting}", [Table(_wide(rows, titles), keys=2)]))
     return Section("The trade-off", blocks)
 

@@ -278,6 +278,14 @@ def test_a_folder_of_dicom_files_gets_its_table_from_their_headers(tmp_path):
     ]
 
 
+def test_a_drafted_table_counts_the_files_that_it_takes_for_masks(tmp_path):
+    root = write(
+        tmp_path / "data", [f"{folder}/{name}.png" for folder in ("scans", "with_mask") for name in IDS], {}
+    )
+    made = fairscale_ray.init(root, out=tmp_path / "study.yaml")
+    assert made.images == COUNT and any(f"leaves out {COUNT} file(s)" in note for note in made.notes)
+
+
 @pytest.mark.parametrize(("volumes", "expected"), [(1, False), (COUNT, True)])
 def test_most_files_decide_whether_a_study_is_of_volumes(tmp_path, volumes, expected):
     root = write(

@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
-from scored_cohorts import audited, one
+from scored_cohorts import audited, one, read_report
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
+import fairscale_ray
 from fairscale_ray import InputError
 from fairscale_ray.common.task import against_the_rest
 from fairscale_ray.methods import METHODS
@@ -129,3 +130,16 @@ def test_balanced_accuracy_by_group_is_scikit_learns():
     assert "balanced_accuracy" not in set(
         audited(table, label=["a", "b"], score=["p_a", "p_b"]).metrics["metric"]
     )
+
+
+def test_balanced_accuracy_says_when_it_rests_on_some_of_the_classes(tmp_path):
+    random = np.random.default_rng(0)
+    kind = np.repeat([0, 1, 2], [200, 200, 20])
+    table = pd.DataFrame(
+        softmax(np.eye(3)[kind] + random.normal(size=(420, 3)), 1), columns=["p_a", "p_b", "p_c"]
+    )
+    table[["a", "b", "c"]] = np.eye(3)[kind]
+    table = table.assign(patient=range(420), sex=["Female", "Male"] * 200 + ["Female"] * 20)
+    result = audited(table, label=["a", "b", "c"], score="p_*", out=tmp_path)
+    assert read_report(tmp_path)[0].count("over 2 of 3 classes") == 2
+    assert all(each._repr_png_().startswith(b"\x89PNG") for each in fairscale_ray.figures(result).values())
