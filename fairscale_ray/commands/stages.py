@@ -73,9 +73,7 @@ def carry_out(
 ) -> Recorded:
     out = request.out
     plan = make_plan(request.study, cohorts, out)
-    with Compute(
-        request.terminal
-    ) as compute:  # leaving it frees the cluster, or this machine, for the report
+    with Compute(request.terminal) as compute:  # leaving it frees the cluster for the report
         plan = _decode(request, plan, compute)
         format_1 = Format1(plan)
         _refuse_to_replace(request, plan, {}, format_1)
@@ -108,7 +106,7 @@ def carry_out(
 
 
 def _may_change_unseen(plan: Plan) -> bool:
-    """A user's own encoder may load any file, and an unreadable image may only have been locked."""
+    """A plugin's encoder may load any file, and an unreadable image may only have been locked."""
     has_own_code = any(each.model.module is not None for arm in plan.arms for each in arm.candidates)
     unreadable = (
         len(each.problems()) - each.listed.rows["stamp"].isna().sum() for each in plan.sharded.values()

@@ -11,7 +11,7 @@ from pydantic import create_model
 
 from fairscale_ray.auditing.settings import Claim
 from fairscale_ray.common.errors import InputError, suggest
-from fairscale_ray.common.plugins import run_plugin
+from fairscale_ray.common.plugins import PREFIX, run_plugin
 from fairscale_ray.common.settings import Settings
 from fairscale_ray.common.storage import fingerprint
 from fairscale_ray.methods.base import METHODS, Method
@@ -91,6 +91,14 @@ def method_names(recipe: str, converged: bool = False) -> list[str]:
             raise InputError(f"Unknown method {word!r}. {suggest(word, [*ALIASES, *METHODS])}")
         names.update((ALIASES_IF_CONVERGED if converged else ALIASES).get(word, (word,)))
     return sorted(names)
+
+
+def is_from_session(word: str) -> bool:
+    """Whether this name, or a method that it stands for, was defined in the running program and not in a plugin."""
+    modules = (
+        METHODS[name].__module__ for name in ALIASES_IF_CONVERGED.get(word, (word,)) if name in METHODS
+    )
+    return any(not module.startswith((f"{__package__}.", PREFIX)) for module in modules)
 
 
 def make_spec(

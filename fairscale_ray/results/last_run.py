@@ -4,6 +4,8 @@ Any doubt means the full run, which works out what is missing from the keys.
 """
 
 import hashlib
+import sys
+import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -54,9 +56,8 @@ class LastRun:
         judged_by = {name: settings["audit"].pop(name) for name in _only_for_the_audit(study)}
         tables = {name: _cohort_hash(cohort) for name, cohort in cohorts.items()}
         files = list(map(_content_hash, _files_named(study)))
-        record_inputs = fingerprint(
-            settings, tables, files, _code_hash(), out.uri, study.model.module is None
-        )
+        unique = uuid.uuid4().hex if _has_code_of_the_session(study) else None
+        record_inputs = fingerprint(settings, tables, files, _code_hash(), out.uri, unique)
         return cls(out, record_inputs, fingerprint(record_inputs, judged_by, server))
 
     def record(self) -> StudyRecord | None:
@@ -108,6 +109,17 @@ def _with_models(audit: Audit, models: list[Scored]) -> Audit:
 def _only_for_the_audit(study: Study) -> list[str]:
     margin_decides = study.select.rule == "within-margin" or study.shortcuts.inspect
     return ["verdict_metrics", "reference", *([] if margin_decides else ["margin"])]
+
+
+def _has_code_of_the_session(study: Study) -> bool:
+    """Such as a notebook's own method, which no file shows to have changed."""
+    if study.model.module is not None:
+        return True
+    if "fairscale_ray.methods" not in sys.modules:  # then nobody has defined one, and it would import torch
+        return False
+    from fairscale_ray.methods.recipe import is_from_session
+
+    return any(is_from_session(word) for arm in study.methods for word in arm.parts)
 
 
 def _cohort_hash(cohort: Cohort) -> str:

@@ -36,9 +36,8 @@ def measure(objective: Objective, rows: Rows, logits: Tensor, attribute: str | N
 
 def merit(epoch: dict[str, float], monitor: str) -> tuple[float, float]:
     """The monitored measure, then the loss, which decides alone where an AUROC is undefined."""
-    return 0 if monitor == "loss" else np.nan_to_num(epoch[monitor]), -np.nan_to_num(
-        epoch["loss"], nan=np.inf
-    )
+    monitored = 0 if monitor == "loss" else np.nan_to_num(epoch[monitor])
+    return monitored, -np.nan_to_num(epoch["loss"], nan=np.inf)
 
 
 def best_of(history: History, monitor: str) -> int:

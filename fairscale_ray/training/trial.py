@@ -216,9 +216,7 @@ class Trial:
 
     def history(self) -> History:
         """So far, as of its last pause, if it is unfinished."""
-        return (
-            (self.folder / HISTORY).read_json() if self.is_trained() else whole_json(self.paused_file) or []
-        )
+        return whole_json(self.folder / HISTORY if self.is_trained() else self.paused_file) or []
 
 
 @dataclass(frozen=True, eq=False)

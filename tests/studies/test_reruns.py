@@ -22,6 +22,7 @@ from fairscale_ray.cohort.phantom import PhantomSettings, write_phantom
 from fairscale_ray.commands import demo
 from fairscale_ray.common.errors import RunError
 from fairscale_ray.common.storage import Location
+from fairscale_ray.methods import METHODS, Method, method
 from fairscale_ray.models.backbones.registry import build_backbone
 from fairscale_ray.models.settings import ModelSettings
 from fairscale_ray.tracking import tracker
@@ -136,6 +137,20 @@ def test_a_lost_file_comes_back(folder, name, capfd):
     (folder / "out" / name).unlink()
     rerun(folder)
     assert (folder / "out" / name).stat().st_size and NOTHING not in capfd.readouterr().err
+
+
+def test_a_method_that_a_notebook_defines_again_is_noticed(folder, monkeypatch):
+    def define(factor):
+        cell = f"class Mine(Method):\n def penalty(self, logits, batch): return {factor} * logits.square().mean()"
+        exec(cell, names := {"__name__": "__main__", "Method": Method})
+        monkeypatch.setitem(METHODS, "mine", None)  # so that it is removed afterwards
+        method("mine")(names["Mine"])
+
+    define(0.1)
+    rerun(folder, "methods=[baseline, mine]")
+    define(0.2)
+    with pytest.raises(InputError, match=r"mine\.code"):
+        rerun(folder, "methods=[baseline, mine]")
 
 
 def test_a_margin_that_shapes_the_record_is_not_taken_from_the_last(folder):
