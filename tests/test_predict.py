@@ -1,5 +1,6 @@
 import json
 import shutil
+import time
 from pathlib import Path
 
 import cv2
@@ -12,6 +13,8 @@ import torch
 
 import fairscale_ray
 from fairscale_ray import InputError
+from fairscale_ray.inference import scoring
+from fairscale_ray.models.devices import torch_threads
 
 
 @pytest.fixture(scope="module")
@@ -96,3 +99,21 @@ def test_a_wrapped_classifier_gives_its_own_scores_and_gains_tta(trained):
     assert fairscale_ray.predict(model, file)["Mass"].item() == pytest.approx(expected, abs=1e-5)
     assert fairscale_ray.predict(model, file, tta=True)["Mass"].item() != pytest.approx(expected, abs=1e-5)
     assert classifier.training  # the user's own is untouched
+
+
+class Remembering(torch.nn.Module):
+    def forward(self, images):
+        self.kept = images.mean((1, 2, 3))[:, None]
+        time.sleep(0.001)
+        return self.kept
+
+
+def test_a_batch_on_each_core_changes_no_score(trained, monkeypatch):
+    models, root, _ = trained
+    for model in (models / "baseline" / "seed-0", fairscale_ray.wrap(Remembering(), ["ill"], (32, 32))):
+        expected = fairscale_ray.predict(model, root / "images", quiet=True)
+        with monkeypatch.context() as patch, torch_threads(2):
+            patch.setitem(scoring.PIXELS_PER_BATCH, "cpu", 7 * 32 * 32)
+            found = fairscale_ray.predict(model, root / "images", quiet=True)
+            assert torch.get_num_threads() == 2
+        pd.testing.assert_frame_equal(found, expected, atol=1e-5)

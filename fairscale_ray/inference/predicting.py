@@ -20,7 +20,6 @@ from fairscale_ray.inference.files import (
     load_batches,
 )
 from fairscale_ray.inference.scoring import Scorer, scoring_batch
-from fairscale_ray.models.backbones.registry import family_of
 from fairscale_ray.models.devices import torch_threads, tune_device, uses_bf16
 from fairscale_ray.models.model import Model
 from fairscale_ray.models.stated_groups import groups_in
@@ -48,13 +47,8 @@ def score_files(model: Model, table: pd.DataFrame) -> Iterator[ScoredBatch]:
         return ScoredBatch(scores, batch.problems)
 
     size, cores = scoring_batch(card.preprocessing.shape, device), torch.get_num_threads()
-    is_reentrant = family_of(card.network, card.preprocessing.shape).is_reentrant
-    if (
-        device.type != "cpu"
-        or not is_reentrant
-        or cores > MOST_BATCHES_AT_ONCE
-        or len(table) < 2 * cores * size
-    ):
+    repays = device.type == "cpu" and cores <= MOST_BATCHES_AT_ONCE and len(table) >= 2 * cores * size
+    if not (repays and all(network.is_reentrant for network in model.networks)):
         yield from map(score, load_batches(table, card, size))
         return
     load = batch_loader(table, card)

@@ -65,6 +65,12 @@ class Network(nn.Module):
         rates = (getattr(layer, name, 0) for layer in layers for name in ("p", "drop_prob", "drop_rate"))
         return self.has_batch_norm or any(isinstance(rate, float) and rate > 0 for rate in rates)
 
+    @property
+    def is_reentrant(self) -> bool:
+        """Whether threads can share it. A user's own layer may keep something on itself during a pass."""
+        libraries = {type(layer).__module__.partition(".")[0] for layer in self.modules()}
+        return libraries <= {"torch", "torchvision", "timm", "fairscale_ray"}
+
     def embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """What the head sees, and the hidden layers' penalty."""
         features = self.backbone(images)

@@ -21,8 +21,6 @@ class Family(NamedTuple):
     takes: Callable[[str, int], bool]
     """Whether it serves a name, for images with this many axes."""
     has_pretrained_weights: bool
-    is_reentrant: bool = False
-    """Its networks are known to keep nothing on themselves during a pass, so threads can share one."""
 
     @property
     def module(self) -> ModuleType:
@@ -33,19 +31,16 @@ class Family(NamedTuple):
 FAMILIES = (
     Family("given", lambda name, axes: name == GIVEN_FEATURES, False),
     Family(
-        "built_in",
-        lambda name, axes: name in built_in.NETWORKS and (axes == 2 or name == "small"),
-        False,
-        True,
+        "built_in", lambda name, axes: name in built_in.NETWORKS and (axes == 2 or name == "small"), False
     ),
     Family("monai_models", lambda name, axes: axes == 3, False),
-    Family("torchvision_models", lambda name, axes: name.startswith("torchvision/"), True, True),
+    Family("torchvision_models", lambda name, axes: name.startswith("torchvision/"), True),
     Family(
         "transformers_models",
         lambda name, axes: "/" in name and not name.startswith(("hf-hub:", "hf_hub:")),
         True,
     ),
-    Family("timm_models", lambda name, axes: True, True, True),
+    Family("timm_models", lambda name, axes: True, True),
 )
 _OWN_FAMILY = Family("own_models", lambda name, axes: True, True)
 
