@@ -1,6 +1,5 @@
 """The command line. Commands import their work when called, so that --help stays instant."""
 
-import atexit
 import gc
 import sys
 
@@ -36,7 +35,6 @@ for command in (
 def main() -> None:
     # The libraries' millions of objects last as long as the command, and looking through them takes seconds.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     try:
         app(prog_name="fairscale-ray")
     except (InputError, RunError, OSError) as error:
