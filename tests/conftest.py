@@ -8,6 +8,7 @@ from fairscale_ray.common.quiet import NO_TELEMETRY
 
 os.environ.update(NO_TELEMETRY, OMP_NUM_THREADS="1")  # the networks here are too small to gain from threads
 os.environ["HF_HUB_ETAG_TIMEOUT"] = "60"  # the hub's client overflows on a very large one
+os.environ.update(RAY_worker_niceness="0")  # or the other process's tests would starve Ray's workers
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):  # never a cluster or a server of the user's
     os.environ.pop(name, None)
 # Nor a real bucket, or the metadata address that AWS's client asks for credentials.

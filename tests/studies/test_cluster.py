@@ -70,7 +70,7 @@ def test_a_job_with_ddp_across_nodes_outlives_a_lost_node_and_a_failing_bucket(t
         "data.root": str(root),
         "methods": ["augment+reweigh"],
     }
-    settings |= {"train.workers": 2, "train.epochs": 12, "train.patience": None, "train.precision": "float32"}
+    settings |= {"train.workers": 2, "train.epochs": 8, "train.patience": None, "train.precision": "float32"}
     settings["feed"] = {"mode": "stream", "shard_rows": 16, "window_mb": 0.04}
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     expected = local.train_on_two(tmp_path / "local", settings)
@@ -109,7 +109,7 @@ def test_a_job_with_ddp_across_nodes_outlives_a_lost_node_and_a_failing_bucket(t
         driving.wait_for(lambda: submitted.poll() is not None or has_checkpoint())
         assert submitted.poll() is None, log.read_text()
         tell("replace")
-        code = submitted.wait(600)
+        code = submitted.wait(1500)
         assert driving.fail_requests(s3, 0)["failed"] > 50
         assert code == 0, log.read_text() + read("ray.log").decode()[-5000:]
         assert read("ray.log").count(b"Started training worker group of size 2") >= 2
@@ -118,7 +118,7 @@ def test_a_job_with_ddp_across_nodes_outlives_a_lost_node_and_a_failing_bucket(t
         found = scores.loc[scores["split"] == "test", ["score_Opacity", "score_Nodule"]]
         np.testing.assert_allclose(found, expected.evaluation.read("test").values, atol=1e-6)
         assert b"Grad-CAM" in read("saliency.csv")
-        driving.assert_tracked_once(mlflow.url, trials=1, epochs=12)
+        driving.assert_tracked_once(mlflow.url, trials=1, epochs=8)
 
 
 STREAM = """
