@@ -13,19 +13,20 @@ from benchmarks.shell import run, timed
 from benchmarks.timing import row, show
 
 LABELS = ["Infiltration", "No Finding", "Atelectasis", "Effusion"]
-PATIENTS = {"train": 500, "validation": 150, "test": 300}
+HELD_OUT = {"validation": 150, "test": 300}
 METHODS = ["baseline", "augment", "reweigh", "prior-offset", "dfr", "group-threshold"]
 RATES = np.geomspace(1e-5, 3e-2, 12).round(6).tolist()
 SEARCH = {"method": "baseline", "search": {"train.learning_rate": RATES}, "stop_early": True}
 
 
-def write_manifest(nih, root):
+def write_manifest(nih, root, trained):
     """So that both sides have the same rows in the same splits."""
     table = pd.read_csv(next(nih.glob("Data_Entry*.csv")))
     files = {file.name: str(file) for file in nih.rglob("*.png")}
     table = table[table["Image Index"].isin(files)]
     patients = np.random.default_rng(0).permutation(table["Patient ID"].unique())
-    splits = dict(zip(patients, np.repeat(list(PATIENTS), list(PATIENTS.values())), strict=False))
+    counts = HELD_OUT | {"train": trained}
+    splits = dict(zip(patients, np.repeat(list(counts), list(counts.values())), strict=False))
     columns = {
         "path": table["Image Index"].map(files),
         "patient": table["Patient ID"],
@@ -108,9 +109,10 @@ def main():
     parser.add_argument("stage", choices=["compare", "search"])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seeds", type=int, default=3, help="of the comparison")
+    parser.add_argument("--patients", type=int, default=500, help="to train on")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        write_manifest(given.nih.resolve(), folder := Path(scratch))
+        write_manifest(given.nih.resolve(), folder := Path(scratch), given.patients)
         show(
             search(folder, given.repeats)
             if given.stage == "search"

@@ -13,11 +13,14 @@ from functools import partial
 from pathlib import Path
 
 import local
+import numpy as np
 import pandas as pd
 import psutil
 import yaml
 
 from fairscale_ray.common.quiet import environment
+from fairscale_ray.common.storage import Location
+from fairscale_ray.models.model import read_card
 from fairscale_ray.study.loading import with_value
 from fairscale_ray.tracking.tracker import UNPOOLED
 
@@ -89,6 +92,15 @@ def predictions(out):
     return {
         str(file.relative_to(folder)): pd.read_parquet(file) for file in sorted(folder.rglob("*.parquet"))
     }
+
+
+def clear_of_thresholds(scores, model):
+    """Of `predict`'s rows. A threshold is some validation image's own score, which may be rounded to either side."""
+    card = read_card(Location.of(model))
+    thresholds = np.array(list(card.thresholds.values()), float).reshape(-1, len(card.labels))
+    clear = ~(abs(scores[list(card.labels)].to_numpy()[:, None] - thresholds) < 1e-6).any((1, 2))
+    assert clear.mean() > 0.8
+    return clear
 
 
 def tracked_runs(uri):

@@ -101,7 +101,7 @@ def test_a_wrapped_classifier_gives_its_own_scores_and_gains_tta(trained):
     assert classifier.training  # the user's own is untouched
 
 
-class Remembering(torch.nn.Module):
+class Remembering(torch.nn.PReLU):
     def forward(self, images):
         self.kept = images.mean((1, 2, 3))[:, None]
         time.sleep(0.001)

@@ -65,10 +65,7 @@ def test_its_models_score_as_before_from_their_folder_and_from_mlflow(tmp_path):
     manifest, expected = next(out.rglob("manifest.csv")), pd.read_csv(file.with_name("predicted.csv"))
     model = out / "models/dfr+group-threshold/seed-0"
     found = fairscale_ray.predict(model, manifest, decisions=True)
-    # A threshold is some validation image's own score, which another CPU may round to just below it.
-    thresholds = np.ravel(list(json.loads((model / "model.json").read_text())["thresholds"].values()))
-    clear = abs(expected[["Opacity", "Nodule"]].to_numpy()[..., None] - thresholds).min((1, 2)) > 1e-6
-    assert clear.mean() > 0.9
+    clear = driving.clear_of_thresholds(expected, model)
     pd.testing.assert_frame_equal(found[clear], expected[clear], check_dtype=False, atol=1e-4)
     logged = out / "mlflow-artifacts" / run_ids(out)["dfr+group-threshold seed 0"] / "artifacts" / "model"
     paths = pd.DataFrame({"path": [str(manifest.parent / path) for path in expected["path"]]})
