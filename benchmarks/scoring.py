@@ -1,6 +1,6 @@
 """`predict`, and embedding by a frozen encoder, beside a script and ONNX Runtime: python -m benchmarks.scoring NIH
 
-Each side is a whole command, from PNG files to a file of results.
+Each side is a whole command, from image files to a file of results.
 """
 
 import os
@@ -64,7 +64,7 @@ def measure(nih, repeats):
     import pandas as pd
     import torch
 
-    files = sorted(map(str, nih.rglob("*.png")))
+    files = sorted(str(file) for file in nih.rglob("*") if file.suffix in (".png", ".jpg"))
     for name, count in NETWORKS.items():
         with tempfile.TemporaryDirectory() as scratch:
             folder, random = Path(scratch), np.random.default_rng(0)

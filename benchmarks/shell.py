@@ -1,7 +1,7 @@
 """Timing whole commands."""
 
-import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -13,15 +13,16 @@ import yaml
 def timed(*command, every=5):
     """Seconds, and the peak memory of all its processes together, in GB."""
     started, peak = time.perf_counter(), 0
-    process = psutil.Popen(
-        [sys.executable, "-m", *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
+    log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+    process = psutil.Popen([sys.executable, "-m", *map(str, command)], stdout=log, stderr=log)
     while process.poll() is None:
         with suppress(psutil.Error):
             peak = max(peak, sum(each.memory_full_info().pss for each in (process, *process.children(True))))
         with suppress(psutil.TimeoutExpired):
             process.wait(every)
-    assert process.returncode == 0, command
+    with log:
+        log.seek(0)
+        assert process.returncode == 0, (command, log.read()[-2000:])
     return time.perf_counter() - started, peak / 1e9
 
 

@@ -22,7 +22,7 @@ SEARCH = {"method": "baseline", "search": {"train.learning_rate": RATES}, "stop_
 def write_manifest(nih, root, trained):
     """So that both sides have the same rows in the same splits."""
     table = pd.read_csv(next(nih.glob("Data_Entry*.csv")))
-    files = {file.name: str(file) for file in nih.rglob("*.png")}
+    files = {f"{file.stem}.png": str(file) for file in nih.rglob("*") if file.suffix in (".png", ".jpg")}
     table = table[table["Image Index"].isin(files)]
     patients = np.random.default_rng(0).permutation(table["Patient ID"].unique())
     counts = HELD_OUT | {"train": trained}
