@@ -16,7 +16,6 @@ from fairscale_ray.planning.selection import validation_table
 from fairscale_ray.training.monitoring import merit
 from fairscale_ray.training.trial import Trial
 
-THINNING = 3
 FINALISTS = 2  # at least, so that `select` has a choice
 
 
@@ -68,13 +67,13 @@ class Search:
         ]
 
     def rounds(self) -> list[int]:
-        """The epochs after which two thirds of the candidates are stopped: …, a ninth and a third of the way."""
+        """The epochs after which half of the candidates are stopped: a quarter of the way, then at each doubling."""
         epochs = max(candidate.train.epochs for candidate in self.arm.candidates)
-        rounds, left = [], len(self._trials()) if self.arm.stop_early else 0
-        while left > FINALISTS and epochs > 1:
-            rounds.append(epochs := max(1, epochs // THINNING))
-            left = _survivors(left)
-        return rounds[::-1]
+        rounds, epoch, left = [], max(1, epochs // 4), len(self._trials()) if self.arm.stop_early else 0
+        while left > FINALISTS and epoch < epochs:
+            rounds.append(epoch)
+            epoch, left = 2 * epoch, _survivors(left)
+        return rounds
 
     def still_running(self, rounds: Sequence[int]) -> list[PlannedModel]:
         """The candidates that these rounds do not stop. It follows from their curves, so a resumed search agrees."""
@@ -144,7 +143,7 @@ class Search:
 
 
 def _survivors(candidates: int) -> int:
-    return max(FINALISTS, -(-candidates // THINNING))
+    return max(FINALISTS, -(-candidates // 2))
 
 
 def _has_reached(trial: Trial, epoch: int) -> bool:

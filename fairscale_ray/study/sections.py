@@ -43,7 +43,7 @@ class ArmSettings(Settings):
     samples: int = Field(4, ge=1, le=1000)
     """Draws from the ranges for each point of the grid."""
     stop_early: bool = False
-    """Stop poor candidates early, in rounds that each keep the best third by `train.monitor`."""
+    """Stop poor candidates early, by successive halving on `train.monitor`."""
 
     @model_validator(mode="before")
     @classmethod

@@ -133,7 +133,7 @@ def test_a_failure_is_named_without_its_exception():
 
 @pytest.mark.parametrize(
     ("candidates", "epochs", "rounds"),
-    [(12, 10, [1, 3]), (12, 30, [3, 10]), (3, 9, [3]), (2, 9, []), (50, 2, [1])],
+    [(12, 10, [2, 4, 8]), (12, 30, [7, 14, 28]), (3, 9, [2]), (2, 9, []), (50, 2, [1])],
 )
 def test_a_search_stops_candidates_in_rounds(tmp_path, candidates, epochs, rounds):
     rates = np.geomspace(1e-5, 1e-2, candidates).tolist()
@@ -146,16 +146,16 @@ def test_a_search_stops_candidates_in_rounds(tmp_path, candidates, epochs, round
     assert searches_of(local.plan(tmp_path, settings)[0])[0].rounds() == rounds
 
 
-def test_the_best_third_go_on_whatever_has_trained_since(tmp_path):
+def test_the_best_half_go_on_whatever_has_trained_since(tmp_path):
     rates = [1e30, 1e-9, 3e-3, 1e-8, 1e-2, 1e-7]
     arm = {"method": "baseline", "search": {"train.learning_rate": rates}, "stop_early": True}
-    (search,) = searches_of(local.plan(tmp_path, {"methods": [arm], "train.epochs": 6})[0])
+    (search,) = searches_of(local.plan(tmp_path, {"methods": [arm], "train.epochs": 8})[0])
     diverging, *others = search.models
     for model in others:
         run_trial([model.evaluation], local.CPU, until_epoch=2)
     losses = {model: min(epoch["loss"] for epoch in model.trial.history()) for model in others}
-    expected = {diverging, *sorted(others, key=losses.get)[:2]}  # the caller knows which have failed
-    assert search.rounds() == [2] and set(search.still_running([2])) == expected
+    expected = {diverging, *sorted(others, key=losses.get)[:3]}  # the caller knows which have failed
+    assert search.rounds() == [2, 4] and set(search.still_running([2])) == expected
     for model in others[:3]:
         run_trial([model.evaluation], local.CPU)
     assert set(search.still_running([2])) == expected
