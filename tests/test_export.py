@@ -54,6 +54,8 @@ def assert_alike(model, images, tmp_path):
     expected = fairscale_ray.predict(model, images, decisions=True, precision="float32")
     found, clear = pd.read_csv(tmp_path / "scores.csv"), driving.clear_of_thresholds(expected, model)
     pd.testing.assert_frame_equal(found[clear], expected[clear], check_dtype=False, atol=1e-3)
+    scores = expected.columns[~expected.columns.str.endswith(" decision")]
+    pd.testing.assert_frame_equal(found[scores], expected[scores], check_dtype=False, atol=1e-3)
     assert sys.prefix.encode() not in (tmp_path / "exported/model.onnx").read_bytes()
 
 

@@ -67,6 +67,8 @@ def test_its_models_score_as_before_from_their_folder_and_from_mlflow(tmp_path):
     found = fairscale_ray.predict(model, manifest, decisions=True)
     clear = driving.clear_of_thresholds(expected, model)
     pd.testing.assert_frame_equal(found[clear], expected[clear], check_dtype=False, atol=1e-4)
+    scores = ["path", "Opacity", "Nodule"]
+    pd.testing.assert_frame_equal(found[scores], expected[scores], check_dtype=False, atol=1e-4)
     logged = out / "mlflow-artifacts" / run_ids(out)["dfr+group-threshold seed 0"] / "artifacts" / "model"
     paths = pd.DataFrame({"path": [str(manifest.parent / path) for path in expected["path"]]})
     np.testing.assert_allclose(
