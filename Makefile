@@ -25,7 +25,7 @@ benchmark: .venv/installed
 
 wheel: .venv/installed
 	$(BIN)/python -m build --wheel
-	$(BIN)/python -m build --wheel --outdir dist audit-only
+	$(BIN)/python -m build --wheel --outdir dist/audit-only audit-only
 
 reference: .venv/installed
 	$(BIN)/python docs/make_reference.py > docs/study-file.md
