@@ -15,7 +15,7 @@ STAGES = (
     "heads",
     "reruns",
     "audit",
-    "hospital",
+    "commands",
     "permutation",
 )
 

@@ -129,7 +129,7 @@ def measure() -> list[dict]:
         ),
     ]
     with tempfile.TemporaryDirectory() as folder:
-        for count, labels in ((58_618, 10), (5_000_000, 1), (1000, 1)):
+        for count, labels in ((58_618, 10), (5_000_000, 1)):
             table = cohort(count, labels)
             seconds, peak, metrics = _audit_file(table, labels, Path(folder))
             loop_seconds, by_loop = _timed(_loop, table, labels)
@@ -138,7 +138,6 @@ def measure() -> list[dict]:
             )
             rows.append((stage, loop, seconds, loop_seconds, _agree(metrics, by_loop)))
     rows = [(stage, peer, ours, theirs * RESAMPLES, agree) for stage, peer, ours, theirs, agree in rows]
-    rows.append(("--help", "the target of 0.5 s", time_command("--help")[0], 0.5, True))
     return [
         dict(zip(("stage", "peer", "ours_seconds", "peer_seconds", "agree"), row, strict=True))
         for row in rows

@@ -90,7 +90,7 @@ def pictures(size):
 
 
 def colours(size):
-    """The peer is our own grey, so the target, a cost of at most three times that, is a ratio of 0.33 or more."""
+    """The peer is our own grey, so three times its cost is a ratio of 0.33."""
     images = np.random.default_rng(0).integers(0, 256, (BATCH, 3, size, size), np.uint8)
 
     def timed(feed, batch, distortions):

@@ -50,13 +50,13 @@ def pillow(path: Path, resample: Image.Resampling) -> np.ndarray:
     return np.asarray(Image.open(path).resize((224, 224), resample))
 
 
-def best_time(load: Callable[[Path], np.ndarray], paths: list[Path]) -> tuple[float, np.ndarray]:
+def median_time(load: Callable[[Path], np.ndarray], paths: list[Path]) -> tuple[float, np.ndarray]:
     times = []
     for _ in range(ROUNDS):
         start = time.perf_counter()
         pictures = [load(path) for path in paths]
         times.append(time.perf_counter() - start)
-    return min(times), np.array(pictures, float)
+    return float(np.median(times)), np.array(pictures, float)
 
 
 def measure_images(folder: Path) -> list[dict]:
@@ -66,9 +66,9 @@ def measure_images(folder: Path) -> list[dict]:
         for seed, path in enumerate(paths):
             radiograph(size, seed).save(path, **options)
         megabytes = np.mean([path.stat().st_size for path in paths]) / 1e6
-        our_seconds, our_pictures = best_time(ours, paths)
+        our_seconds, our_pictures = median_time(ours, paths)
         for filter_name, resample in FILTERS.items():
-            peer_seconds, peer_pictures = best_time(partial(pillow, resample=resample), paths)
+            peer_seconds, peer_pictures = median_time(partial(pillow, resample=resample), paths)
             results.append(
                 {
                     "stage": f"Preparing {FILES} {name} ({megabytes:.1f} MB each), one core",

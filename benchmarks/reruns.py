@@ -1,6 +1,5 @@
 """What a study costs besides training: starting, running again, and its report. From the shell and from Python."""
 
-import shutil
 import tempfile
 import time
 from itertools import count
@@ -50,17 +49,6 @@ def tiny(folder):
         yield row(f"{seeds} tiny trials, on Ray", None, taken, None)
 
 
-def growth(folder):
-    for times in (1, 10):
-        study = plain.phantom_study(
-            folder, 64, 64, train=1400 * times, validation=200 * times, test=400 * times
-        )
-        taken, memory = run(
-            study | {"model": {"name": "small"}, "train": {"epochs": 4}}, f"{folder}/growth-{times}"
-        )
-        yield row(f"{2000 * times:,} patients, small CNN, 64 px: peak {memory:.1f} GB", None, taken, None)
-
-
 def many_arms(folder, rows=5000):
     """As many labels and groups as a chest X-ray study has."""
     (root := Path(folder, "features")).mkdir()
@@ -84,19 +72,10 @@ def many_arms(folder, rows=5000):
     yield from reruns("4 arms", {"data": data, "methods": arms[:4]}, f"{folder}/few")
     study, out = {"data": data, "methods": arms}, Path(folder, "many")
     yield from reruns("60 arms", study, out)
-
-    def without_report():
-        shutil.rmtree(out / "mlflow-artifacts")
-        for name in ("mlflow.db", "report.html"):
-            (out / name).unlink()
-        return study, out
-
-    yield from both_ways("60 arms, their audit, report and a new MLflow store", without_report)
-    yield row(f"That store: {(out / 'mlflow.db').stat().st_size / 1e6:.0f} MB", None, None, None)
+    yield row(f"Their MLflow store: {(out / 'mlflow.db').stat().st_size / 1e6:.0f} MB", None, None, None)
 
 
 def measure():
     with tempfile.TemporaryDirectory() as folder:
         yield from tiny(folder)
-        yield from growth(folder)
         yield from many_arms(folder)

@@ -1,17 +1,18 @@
 """What every benchmark shares. Needs only the standard library."""
 
 import time
+from statistics import median
 
 
 def seconds(work, repeats=3):
-    """The best of a few runs, after one that warms caches."""
+    """The median of a few runs, after one that warms caches."""
     work()
-    best = float("inf")
+    times = []
     for _ in range(repeats):
         start = time.perf_counter()
         work()
-        best = min(best, time.perf_counter() - start)
-    return best
+        times.append(time.perf_counter() - start)
+    return median(times)
 
 
 def row(stage, peer, ours, theirs, agree=None, items=None):

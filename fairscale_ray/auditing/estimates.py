@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fairscale_ray.auditing.metrics import METRICS, TOO_FEW
+from fairscale_ray.auditing.metrics import METRICS, OVER_SOME_LABELS, TOO_FEW
 from fairscale_ray.auditing.sequential import tail_at_one_look
 from fairscale_ray.common.small_cells import enough
 
@@ -225,7 +225,7 @@ def over_labels(each: Estimates, compared: np.ndarray) -> Estimates:
     by_seed = mean(each.by_seed)
     patients = np.where(used, each.patients, np.inf).min(0)
     patients[np.isinf(patients)] = 0
-    partial = np.char.mod(f"over %d of {len(used)} labels", count)
+    partial = np.char.mod(OVER_SOME_LABELS.format("%d", len(used)), count)
     note = np.where(count < len(used), partial, "").astype(object)
     note = np.where(np.isnan(by_seed[..., 0]), "undefined for the labels averaged", note)
     note = np.where(enough(patients), note, TOO_FEW)

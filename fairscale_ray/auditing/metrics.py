@@ -1,11 +1,14 @@
 """What is measured, and the conventions that every table shares."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
 ALL, MISSING, MACRO, MEAN, GAP = "all", "missing", "macro", "mean", "gap"
 ALPHA = 0.05
 TOO_FEW = "too few patients"  # a note
+OVER_SOME_LABELS = "over {} of {} labels"  # a macro average's note
+IS_OVER_SOME_LABELS = re.compile(OVER_SOME_LABELS.format(r"\d+", r"\d+"))
 
 Basis = Literal["positive", "negative", "both", "called", "scored", "labelled"]
 

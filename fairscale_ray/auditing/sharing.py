@@ -8,7 +8,7 @@ import pandas as pd
 
 from fairscale_ray.auditing.disclosure import FINEST
 from fairscale_ray.auditing.measure import NO_THRESHOLD, NOT_PROBABILITIES, OTHER_MIX, UNMATCHED
-from fairscale_ray.auditing.metrics import GAP, MISSING, TOO_FEW
+from fairscale_ray.auditing.metrics import GAP, IS_OVER_SOME_LABELS, MISSING, TOO_FEW
 from fairscale_ray.auditing.verdicts import FAIL, PASS
 from fairscale_ray.common.small_cells import CountRule, enough
 
@@ -106,7 +106,7 @@ def _by_group(table: pd.DataFrame, steps: pd.Series, values: list[str]) -> pd.Da
     table = _coarsened(table, np.where(is_small, np.inf, step), values)
     table.loc[table["step"] > FINEST, ["low", "high"]] = np.nan
     harmless = table["note"].isin([NO_THRESHOLD, NOT_PROBABILITIES, OTHER_MIX, UNMATCHED])
-    harmless |= table["note"].astype(str).str.fullmatch(r"over \d+ of \d+ labels") & ~is_small
+    harmless |= table["note"].astype(str).str.fullmatch(IS_OVER_SOME_LABELS.pattern) & ~is_small
     return table.assign(note=table["note"].where(harmless, np.where(is_small, TOO_FEW, "")))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 from fairscale_ray.cluster.resources import Layout, lay_out
-from fairscale_ray.common.errors import Diverged, Failure, InputError, RunError, explain_failure
+from fairscale_ray.common.errors import Diverged, Failure, InputError, RunError, explain_failure, failing_as
 from fairscale_ray.models.devices import torch_threads
 from fairscale_ray.planning.plan import Plan, count_trials
 from fairscale_ray.training.cached import Memory, sharing_key
@@ -40,10 +40,8 @@ def embed_here(encoder: Encoder, embeddings: Sequence[Embedding], layout: Layout
     """Yields the images × views of each part as it finishes."""
     with torch.random.fork_rng(devices=[]), torch_threads(layout.cpus):
         embedder = Embedder(encoder, torch.device("cpu"))
-        try:
+        with failing_as("The encoder", Exception):  # of any type, from a user's own
             yield from (embedder.run(part) for each in embeddings for part in each.by_shard(ROWS_AT_ONCE))
-        except Exception as error:  # of any type, from a user's own
-            raise RunError(f"The encoder failed: {explain_failure(error)}") from error
 
 
 def run_here(

@@ -8,10 +8,12 @@ import numpy as np
 import ray
 import ray.data
 import torch
+from ray.exceptions import RayError
 
 from fairscale_ray.cluster.connecting import Cluster
 from fairscale_ray.cluster.resources import Layout
-from fairscale_ray.feed.ray_data import failing_as, quiet_context
+from fairscale_ray.common.errors import failing_as
+from fairscale_ray.feed.ray_data import quiet_context
 from fairscale_ray.training.embedding import Embedder, Embedding
 from fairscale_ray.training.encoder import Encoder
 
@@ -52,6 +54,6 @@ def embed(
             # A cluster may lose a node. One machine loses an actor for want of memory, and would again.
             max_restarts=0 if cluster.private else -1,
         )
-    with failing_as("The encoder"):
+    with failing_as("The encoder", RayError):
         for batch in done.iter_batches(batch_size=None, prefetch_batches=0):
             yield int(batch["passes"].sum())

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import pandas as pd
 import ray
 import torch
+from ray.exceptions import RayError
 
 from fairscale_ray.cluster.remote_predict import shipped
 from fairscale_ray.cluster.resources import Layout
-from fairscale_ray.feed.ray_data import failing_as
+from fairscale_ray.common.errors import failing_as
 from fairscale_ray.inference.explaining import cases
 from fairscale_ray.inference.explanation import Case
 from fairscale_ray.models.model import Model
@@ -30,7 +31,7 @@ def cases_on_cluster(layout: Layout, model: Model, table: pd.DataFrame, label: s
     task = ray.remote(num_cpus=layout.cpus, num_gpus=layout.gpus, max_calls=0)(_some_cases)
     shared, running = shipped(model), deque[ray.ObjectRef]()
     size = max(1, min(MOST_ROWS_PER_TASK, len(table) // layout.concurrent))
-    with failing_as("Saliency"):
+    with failing_as("Saliency", RayError):
         for start in range(0, len(table), size):
             running.append(task.remote(shared, table.iloc[start : start + size], label, layout))
             if len(running) > 2 * layout.concurrent:

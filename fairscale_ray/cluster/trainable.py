@@ -35,15 +35,17 @@ class Work:
             run_trial(self.trials[index], group, self.served.__getitem__, self.until_epoch)
         except (RunError, InputError) as error:
             report({"failure": str(error), "diverged": isinstance(error, Diverged)})
-        except (OSError, MemoryError, torch.OutOfMemoryError) as error:
-            if group.size > 1 or (isinstance(error, OSError) and not is_full_disk(error)):
+        except Exception as error:
+            if group.size > 1 or not _would_recur(error):
                 raise  # the other workers wait in a collective until Train takes the group down
-            report({"failure": explain_failure(error), "diverged": False})
-        except SLIPS as error:
-            if group.size > 1:
-                raise
             traceback.print_exc()
             report({"failure": explain_failure(error), "diverged": False})
+
+
+def _would_recur(error: Exception) -> bool:
+    if isinstance(error, OSError):
+        return is_full_disk(error)
+    return isinstance(error, (MemoryError, torch.OutOfMemoryError, *SLIPS))
 
 
 def one_worker(config: dict[str, int], work: Work) -> None:

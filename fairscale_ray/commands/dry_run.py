@@ -7,6 +7,7 @@ from itertools import product
 import pandas as pd
 import torch
 
+from fairscale_ray.cluster.driver import layout_here
 from fairscale_ray.cluster.resources import Layout, Node, lay_out
 from fairscale_ray.cohort.manifest import Cohort
 from fairscale_ray.commands.concluding import Request
@@ -26,6 +27,7 @@ from fairscale_ray.results.publishing import model_folder
 from fairscale_ray.results.splits import HeldSplits
 
 COPIES_OF_A_MODEL = 3  # in the work folder, in models/ and in MLflow
+SECONDS_FOR_RAY = 20.0
 
 
 @dataclass(frozen=True)
@@ -101,10 +103,18 @@ def _seconds(plan: Plan, work: Work, models: int, layout: Layout, nodes: Sequenc
     cpus, gpus = (sum(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
     if not cpus or (layout.gpus and not (gpus and torch.cuda.is_available())):
         return None
-    if not layout.gpus:
-        return seconds_left(plan, work, models, torch.device("cpu"), cpus / torch.get_num_threads(), cpus)
-    in_use = min(gpus, layout.concurrent * layout.workers) if +work.trained else gpus
-    return seconds_left(plan, work, models, torch.device("cuda"), in_use, cpus)
+    if layout.gpus:
+        device = "cuda"
+        machines = min(gpus, layout.concurrent * layout.workers) if +work.trained else gpus
+    else:
+        device, machines = "cpu", cpus / torch.get_num_threads()
+    seconds = seconds_left(plan, work, models, torch.device(device), machines, cpus)
+    return seconds + SECONDS_FOR_RAY * _starts_ray(plan, work)
+
+
+def _starts_ray(plan: Plan, work: Work) -> bool:
+    frozen = sum(count for trial, count in work.stored.items() if trial.encoder)
+    return bool(+work.embedded or not plan.is_decoded) and not layout_here(plan, frozen)
 
 
 def _picks(plan: Plan) -> Picks:

@@ -2,7 +2,8 @@
 
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -47,6 +48,15 @@ def explain_failure(error: BaseException) -> str:
     ):
         return "Out of memory. Lower train.batch_size, data.image_size or train.concurrent_trials."
     return text.splitlines()[-1][:300]
+
+
+@contextmanager
+def failing_as(work: str, kind: type[Exception]) -> Iterator[None]:
+    """An error of this kind becomes one line that names the work."""
+    try:
+        yield
+    except kind as error:
+        raise RunError(f"{work} failed: {explain_failure(error)}") from error
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -1,6 +1,6 @@
 """The versions that are recorded beside models and results."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 MODEL_LIBRARIES = ("torch", "timm", "numpy", "numba")
 STUDY_LIBRARIES = (*MODEL_LIBRARIES, "ray", "mlflow")
 

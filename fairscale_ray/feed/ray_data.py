@@ -13,8 +13,9 @@ import pyarrow as pa
 import ray
 import ray.data
 from ray.data.block import BlockMetadata
+from ray.exceptions import RayError
 
-from fairscale_ray.common.errors import RunError, explain_failure
+from fairscale_ray.common.errors import failing_as
 from fairscale_ray.common.side_by_side import ahead, side_by_side
 from fairscale_ray.feed.shards import ShardJob, Shards, ensure_shards, read_shard
 from fairscale_ray.imaging.settings import Preprocessing
@@ -47,15 +48,6 @@ def quiet_context(in_order: bool = True) -> Iterator[ray.data.DataContext]:
     context.target_max_block_size = None
     with ray.data.DataContext.current(context):
         yield context
-
-
-@contextmanager
-def failing_as(work: str) -> Iterator[None]:
-    """What goes wrong in a task becomes one line that names the work."""
-    try:
-        yield
-    except ray.exceptions.RayError as error:
-        raise RunError(f"{work} failed: {explain_failure(error)}") from error
 
 
 def _dataset(calls: Sequence[Callable[[], list[pa.Table]]], stream: bool = False) -> ray.data.Dataset:
@@ -93,7 +85,7 @@ def _read_several(files: Sequence[str]) -> list[pa.Table]:
 
 def build_shards(jobs: Sequence[ShardJob], preprocessings: Sequence[Preprocessing]) -> Iterator[int]:
     """Check or build every shard in parallel, yielding each one's number of images as it finishes."""
-    with failing_as("Preparing the images"):
+    with failing_as("Preparing the images", RayError):
         for block in _blocks(_dataset([partial(_build, job, preprocessings) for job in jobs])):
             yield ray.get(block)["images"][0].as_py()
 
@@ -106,7 +98,7 @@ class ResidentShards(Shards):
 
     @classmethod
     def of(cls, shards: Shards) -> "ResidentShards":
-        with failing_as("Reading the shards"):
+        with failing_as("Reading the shards", RayError):
             blocks = _dataset([partial(_read, file) for file in shards.files]).materialize().to_arrow_refs()
         assert len(blocks) == len(shards.files)
         return cls(**vars(shards), blocks=tuple(blocks))

@@ -95,10 +95,12 @@ def method_names(recipe: str, converged: bool = False) -> list[str]:
 
 def is_from_session(word: str) -> bool:
     """Whether this name, or a method that it stands for, was defined in the running program and not in a plugin."""
-    modules = (
-        METHODS[name].__module__ for name in ALIASES_IF_CONVERGED.get(word, (word,)) if name in METHODS
-    )
-    return any(not module.startswith((f"{__package__}.", PREFIX)) for module in modules)
+    kinds = (METHODS[name] for name in ALIASES_IF_CONVERGED.get(word, (word,)) if name in METHODS)
+    return any(not (_is_built_in(kind) or kind.__module__.startswith(PREFIX)) for kind in kinds)
+
+
+def _is_built_in(kind: type[Method]) -> bool:
+    return kind.__module__.startswith(f"{__package__}.")
 
 
 def make_spec(
@@ -124,7 +126,7 @@ def make_spec(
         _require(name, "label", [settings["label"]], labels)
     if settings.get("aim") == "primary":
         settings["aim"] = AIMS.get(claim.metric, "both")
-    is_own = not plugin and not METHODS[name].__module__.startswith(f"{__package__}.")
+    is_own = not (plugin or _is_built_in(METHODS[name]))
     return MethodSpec(name, settings, plugin, METHODS[name] if is_own else None)
 
 

@@ -18,13 +18,14 @@ from fairscale_ray.imaging.settings import Preprocessing
 from fairscale_ray.models.backbones.registry import build_backbone, build_network, outline
 from fairscale_ray.models.devices import on_device, tune_device, uses_bf16
 from fairscale_ray.models.settings import ModelSettings
+from fairscale_ray.models.winograd import fast_convolutions
 from fairscale_ray.planning.plan import Plan, PlannedModel
 from fairscale_ray.training.embedding import evaluation_needs, for_encoder, training_needs
 from fairscale_ray.training.heads import acts_by_steps
 from fairscale_ray.training.trial import Evaluation, Trial
 
 # Rough allowances for two cores. They matter only in a short run.
-SECONDS_FOR_RAY, SECONDS_FOR_REPORT, SECONDS_PER_MODEL = 20.0, 10.0, 0.25
+SECONDS_FOR_REPORT, SECONDS_PER_MODEL = 10.0, 0.25
 SECONDS_PER_HEAD, SECONDS_PER_HEAD_FEATURE, SECONDS_FOR_STEPS = 0.1, 7e-8, 1.0
 HEADS_PER_REPAIR = 2
 IMAGES_TIMED, PIXELS_TIMED, SECONDS_TIMED = 4, {"cpu": 2**19, "cuda": 2**22}, 2.0
@@ -105,9 +106,9 @@ def seconds_left(
         values = len(trial.train.rows) * (len(given.names) if given else _width(trial))
         on_heads += count * (SECONDS_PER_HEAD + SECONDS_PER_HEAD_FEATURE * values)
         on_heads += SECONDS_FOR_STEPS * acts_by_steps([spec.build() for spec in trial.methods])
-    with_ray = on_networks / machines + _decoding_seconds(plan) / cpus
+    on_images = on_networks / machines + _decoding_seconds(plan) / cpus
     on_report = SECONDS_FOR_REPORT + SECONDS_PER_MODEL * models
-    return with_ray + SECONDS_FOR_RAY * bool(with_ray) + on_heads + on_report
+    return on_images + on_heads + on_report
 
 
 def _width(trial: Trial) -> int:
@@ -144,10 +145,13 @@ def _seconds_per_image(
         rows = max(2, PIXELS_TIMED[device.type] // prod(shape))
         images = torch.randn(rows, channels, *shape, device=device)
 
+        bf16 = uses_bf16(precision, device)
+
         def step() -> None:
             with (
                 torch.set_grad_enabled(trains),
-                torch.autocast(device.type, torch.bfloat16, uses_bf16(precision, device)),
+                torch.autocast(device.type, torch.bfloat16, bf16),
+                fast_convolutions(device, bf16),
             ):
                 total = network(images).logits.sum()
             if trains:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from fairscale_ray.auditing.metrics import ALL, BALANCED, MACRO
+from fairscale_ray.auditing.metrics import ALL, BALANCED, IS_OVER_SOME_LABELS, MACRO
 from fairscale_ray.auditing.population import OR_NOT
 from fairscale_ray.auditing.result import Audit
 from fairscale_ray.report.curves import Panel, curves
@@ -66,7 +66,9 @@ def _balanced_accuracy(audit: Audit, method: str) -> list[Table]:
 
 def _with_classes_counted(row: Any) -> Cell:
     cell = plain_cell(row)
-    return replace(cell, mark=row.note.replace("labels", "classes")) if row.note.startswith("over ") else cell
+    if IS_OVER_SOME_LABELS.fullmatch(row.note):
+        return replace(cell, mark=row.note.replace("labels", "classes"))
+    return cell
 
 
 def _for(audit: Audit, method: str) -> str:

@@ -5,7 +5,6 @@ Any doubt means the full run, which works out what is missing from the keys.
 
 import hashlib
 import sys
-import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -49,6 +48,7 @@ class LastRun:
     out: Location
     record_inputs: str
     report_inputs: str
+    has_unhashed_code: bool
 
     @classmethod
     def of(cls, study: Study, cohorts: Mapping[str, Cohort], out: Location, server: str | None) -> Self:
@@ -56,13 +56,15 @@ class LastRun:
         judged_by = {name: settings["audit"].pop(name) for name in _only_for_the_audit(study)}
         tables = {name: _cohort_hash(cohort) for name, cohort in cohorts.items()}
         files = list(map(_content_hash, _files_named(study)))
-        unique = uuid.uuid4().hex if _has_code_of_the_session(study) else None
-        record_inputs = fingerprint(settings, tables, files, _code_hash(), out.uri, unique)
-        return cls(out, record_inputs, fingerprint(record_inputs, judged_by, server))
+        record_inputs = fingerprint(settings, tables, files, _code_hash(), out.uri)
+        report_inputs = fingerprint(record_inputs, judged_by, server)
+        return cls(out, record_inputs, report_inputs, _has_code_of_the_session(study))
 
     def record(self) -> StudyRecord | None:
         """If the models, predictions and record are what this run would make."""
-        return read_record(self.out) if self._noted("record") == self._state_of_record() else None
+        if self.has_unhashed_code or self._noted("record") != self._state_of_record():
+            return None
+        return read_record(self.out)
 
     def findings(self, record: StudyRecord) -> Findings | None:
         """If the report, its tables and the folder's MLflow store are too."""
@@ -74,6 +76,8 @@ class LastRun:
 
     def note(self, findings: Findings) -> None:
         """Once everything is written."""
+        if self.has_unhashed_code:
+            return
         audits = _Audits([replace(audit, models=[]) for audit in findings.audits])
         (self.out / "work" / AUDITS).write_bytes(archive.pack(audits, FORMAT_VERSION))
         state = {"record": self._state_of_record(), "report": self._state_of_report()}

@@ -18,8 +18,9 @@ from typer.testing import CliRunner
 import fairscale_ray
 from fairscale_ray import InputError
 from fairscale_ray.cli import app
+from fairscale_ray.cluster import driver
 from fairscale_ray.cohort.phantom import PhantomSettings, write_phantom
-from fairscale_ray.commands import demo
+from fairscale_ray.commands import demo, dry_run
 from fairscale_ray.common.errors import RunError
 from fairscale_ray.common.storage import Location
 from fairscale_ray.methods import METHODS, Method, method
@@ -66,6 +67,15 @@ def folder(kept):
 
 def rerun(folder, *overrides):
     return fairscale_ray.run(folder / "study.yaml", folder / "out", overrides=overrides)
+
+
+def test_a_dry_run_allows_for_ray_only_where_it_would_start(folder, monkeypatch):
+    def seconds():
+        return fairscale_ray.run(folder / "study.yaml", folder / "new", dry_run=True).seconds
+
+    alone = seconds()
+    monkeypatch.setattr(driver, "MOST_TRIALS", 0)
+    assert seconds() - alone == pytest.approx(dry_run.SECONDS_FOR_RAY, abs=5)
 
 
 def test_with_nothing_to_do_it_writes_nothing_and_returns_the_same(folder, kept, capfd):
