@@ -84,7 +84,9 @@ def steady_state(folder, study):
 def every_method(folder, study):
     """Epochs alternate with bare steps, so that both meet the same noise."""
     names = [
-        name for name, cls in METHODS.items() if not (cls.after_training or cls.overrides("second_stage"))
+        name
+        for name, cls in METHODS.items()
+        if not (cls.after_training or cls.overrides("second_stage") or name == "colour-jitter")
     ]
     settings = {
         "model": {"name": "resnet18", "pretrained": False},
