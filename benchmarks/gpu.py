@@ -91,7 +91,7 @@ def step_rows(name):
         return step
 
     def timed(step):
-        return seconds(lambda: ([step() for _ in range(STEPS)], torch.cuda.synchronize())) / STEPS
+        return seconds(lambda: ([step() for _ in range(STEPS)], torch.cuda.synchronize()), pick=min) / STEPS
 
     peers = {
         "float32 eager (TF32 convolutions)": timed(by_hand(careful=False)),

@@ -4,7 +4,7 @@ import time
 from statistics import median
 
 
-def seconds(work, repeats=3):
+def seconds(work, repeats=3, pick=median):
     """The median of a few runs, after one that warms caches."""
     work()
     times = []
@@ -12,7 +12,7 @@ def seconds(work, repeats=3):
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
-    return median(times)
+    return pick(times)
 
 
 def row(stage, peer, ours, theirs, agree=None, items=None):
