@@ -38,7 +38,8 @@ class Work:
         except Exception as error:
             if group.size > 1 or not _would_recur(error):
                 raise  # the other workers wait in a collective until Train takes the group down
-            traceback.print_exc()
+            if isinstance(error, SLIPS):  # a full disk may not take it
+                traceback.print_exc()
             report({"failure": explain_failure(error), "diverged": False})
 
 

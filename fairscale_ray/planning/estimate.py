@@ -144,7 +144,6 @@ def _seconds_per_image(
         )
         rows = max(2, PIXELS_TIMED[device.type] // prod(shape))
         images = torch.randn(rows, channels, *shape, device=device)
-
         bf16 = uses_bf16(precision, device)
 
         def step() -> None:
