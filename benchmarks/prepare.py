@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from benchmarks.timing import seconds
 from fairscale_ray.cohort.build import list_cohort
 from fairscale_ray.cohort.phantom import draw_chest
 from fairscale_ray.cohort.settings import DataSettings
@@ -51,12 +52,10 @@ def pillow(path: Path, resample: Image.Resampling) -> np.ndarray:
 
 
 def median_time(load: Callable[[Path], np.ndarray], paths: list[Path]) -> tuple[float, np.ndarray]:
-    times = []
-    for _ in range(ROUNDS):
-        start = time.perf_counter()
-        pictures = [load(path) for path in paths]
-        times.append(time.perf_counter() - start)
-    return float(np.median(times)), np.array(pictures, float)
+    def load_all() -> list[np.ndarray]:
+        return [load(path) for path in paths]
+
+    return seconds(load_all, ROUNDS), np.array(load_all(), float)
 
 
 def measure_images(folder: Path) -> list[dict]:

@@ -1,5 +1,6 @@
 """What a study costs besides training: starting, running again, and its report. From the shell and from Python."""
 
+import shutil
 import tempfile
 import time
 from itertools import count
@@ -72,6 +73,14 @@ def many_arms(folder, rows=5000):
     yield from reruns("4 arms", {"data": data, "methods": arms[:4]}, f"{folder}/few")
     study, out = {"data": data, "methods": arms}, Path(folder, "many")
     yield from reruns("60 arms", study, out)
+
+    def without_report():
+        shutil.rmtree(out / "mlflow-artifacts")
+        for name in ("mlflow.db", "report.html"):
+            (out / name).unlink()
+        return study, out
+
+    yield from both_ways("60 arms, their audit, report and a new MLflow store", without_report)
     yield row(f"Their MLflow store: {(out / 'mlflow.db').stat().st_size / 1e6:.0f} MB", None, None, None)
 
 
