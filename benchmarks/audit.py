@@ -1,8 +1,5 @@
 """The audit beside a scikit-learn loop and Fairlearn: python -m benchmarks audit"""
 
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,6 +10,7 @@ from fairlearn.metrics import MetricFrame
 from scipy.special import expit
 from sklearn import metrics as sk
 
+from benchmarks.shell import time_command
 from fairscale_ray.auditing.engine import Scored, audit_scores
 from fairscale_ray.auditing.settings import AuditSettings
 
@@ -84,18 +82,6 @@ def _timed(work, *arguments):
     start = time.perf_counter()
     result = work(*arguments)
     return time.perf_counter() - start, result
-
-
-def time_command(*arguments: object) -> tuple[float, float]:
-    """Seconds, and peak memory in GB."""
-    # A child's peak starts from its parent's, so a small interpreter stands between this process and it.
-    relay = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, "
-        "stdout=subprocess.DEVNULL);print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    command = [sys.executable, "-S", "-c", relay, sys.executable, "-m", "fairscale_ray", *map(str, arguments)]
-    seconds, peak = _timed(subprocess.check_output, command)
-    return seconds, int(peak) / (1e9 if os.uname().sysname == "Darwin" else 1e9 / 1024)
 
 
 def _audit_file(table: pd.DataFrame, labels: int, folder: Path) -> tuple[float, float, pd.DataFrame]:

@@ -11,7 +11,8 @@ from scipy.special import expit
 
 import fairscale_ray
 from benchmarks import plain
-from benchmarks.audit import SHARES, cohort, time_command
+from benchmarks.audit import SHARES, cohort
+from benchmarks.shell import time_command
 from benchmarks.timing import row
 
 FINDINGS = 14

@@ -1,4 +1,4 @@
-"""10 methods × 5 seeds against one, from raw files to the report: python -m benchmarks.many_methods NIH"""
+"""10 methods × 5 seeds against one, from cached features to the report: python -m benchmarks.many_methods NIH FOLDER"""
 
 import sys
 import tempfile
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from benchmarks.nih_tasks import features_of
 from benchmarks.shell import run
 from fairscale_ray.study.loading import recipe_path
 
@@ -14,9 +15,11 @@ METHODS = [
 ]  # fmt: skip
 
 
-def main(nih):
+def main(nih, encoded):
     study = yaml.safe_load(recipe_path("nih-view").read_text())
-    study["data"] |= {"root": str(Path(nih).resolve()), "split": {}}
+    features = features_of(Path(nih).resolve(), Path(encoded).resolve())
+    study["data"] |= {"root": str(Path(nih).resolve()), "features": str(features), "split": {}}
+    del study["model"], study["data"]["image_size"]
     with tempfile.TemporaryDirectory() as folder:
         one, _ = run(study | {"methods": METHODS[:1], "seeds": [0]}, f"{folder}/one")
         many, memory = run(study | {"methods": METHODS, "seeds": list(range(5))}, f"{folder}/many")

@@ -25,7 +25,7 @@ def in_python(study, out):
     return time.perf_counter() - started
 
 
-def both_ways(title, prepare):
+def medians_each_way(title, prepare):
     """`prepare` gives the study and its folder. In Python the median leaves out the first call's imports."""
     for way, timed in (("shell", lambda *given: run(*given)[0]), ("Python", in_python)):
         yield row(f"{title}: {way}", None, median(timed(*prepare()) for _ in range(REPEATS)), None)
@@ -36,14 +36,14 @@ def reruns(title, study, out):
         return study | {"audit": {"margin": next(MARGINS)}}, out
 
     run(study, out)
-    yield from both_ways(f"{title}, with nothing to do", lambda: (study, out))
-    yield from both_ways(f"{title}, with a new margin", new_margin)
+    yield from medians_each_way(f"{title}, with nothing to do", lambda: (study, out))
+    yield from medians_each_way(f"{title}, with a new margin", new_margin)
 
 
 def tiny(folder):
     study = plain.phantom_study(folder, 32, 32, train=100, validation=40, test=60)
     study |= {"model": {"name": "small"}, "train": {"epochs": 1}}
-    yield from both_ways("One tiny trial", lambda: (study, tempfile.mkdtemp(dir=folder) + "/out"))
+    yield from medians_each_way("One tiny trial", lambda: (study, tempfile.mkdtemp(dir=folder) + "/out"))
     yield from reruns("The same again", study, f"{folder}/tiny")
     for seeds in (2, 42):
         taken, _ = run(study | {"seeds": list(range(seeds))}, f"{folder}/seeds-{seeds}")
@@ -80,7 +80,7 @@ def many_arms(folder, rows=5000):
             (out / name).unlink()
         return study, out
 
-    yield from both_ways("60 arms, their audit, report and a new MLflow store", without_report)
+    yield from medians_each_way("60 arms, their audit, report and a new MLflow store", without_report)
     yield row(f"Their MLflow store: {(out / 'mlflow.db').stat().st_size / 1e6:.0f} MB", None, None, None)
 
 

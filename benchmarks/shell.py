@@ -26,6 +26,10 @@ def timed(*command, every=5):
     return time.perf_counter() - started, peak / 1e9
 
 
+def time_command(*words, every=0.5):
+    return timed("fairscale_ray", *words, every=every)
+
+
 def run(study, out, every=5):
     (file := Path(f"{out}.yaml")).write_text(yaml.safe_dump(study))
-    return timed("fairscale_ray", "run", file, "--out", out, every=every)
+    return time_command("run", file, "--out", out, every=every)

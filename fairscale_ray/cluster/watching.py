@@ -19,6 +19,8 @@ class Follower:
     watch: Callable[[int, History], None]
     running: list[int] = field(default_factory=list)
     ended: list[int] = field(default_factory=list)
+    shares: dict[int, float] = field(default_factory=dict)
+    """Kept between looks, since a trial has no progress file while it scores."""
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -39,9 +41,9 @@ class Follower:
         thread.join()
 
     def _look(self) -> None:
-        shares = dict.fromkeys(self.ended, 1.0)
+        self.shares |= dict.fromkeys(self.ended, 1.0)
         for index in self.running:
             if noted := whole_json(self.trials[index].progress_file):
-                shares[index] = 0.95 * noted["done"]
+                self.shares[index] = 0.95 * noted["done"]
                 self.watch(index, noted["history"])
-        self.progress(sum(shares.values()))
+        self.progress(sum(self.shares.values()))

@@ -67,10 +67,13 @@ class Search:
         ]
 
     def rounds(self) -> list[int]:
-        """The epochs after which half of the candidates are stopped: a quarter of the way, then at each doubling."""
+        """The epochs after which half of the candidates are stopped: a quarter of the way, and at twice that.
+
+        A later round would save less than it costs to start the workers again.
+        """
         epochs = max(candidate.train.epochs for candidate in self.arm.candidates)
         rounds, epoch, left = [], max(1, epochs // 4), len(self._trials()) if self.arm.stop_early else 0
-        while left > FINALISTS and epoch < epochs:
+        while left > FINALISTS and 2 * epoch <= epochs:
             rounds.append(epoch)
             epoch, left = 2 * epoch, _survivors(left)
         return rounds

@@ -1,6 +1,7 @@
 """The one training loop, whether on one worker or under DDP."""
 
 import io
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import isfinite
@@ -28,6 +29,8 @@ from fairscale_ray.training.step import Step, make_optimizer
 from fairscale_ray.training.trial import History
 
 STEPS_THAT_REPAY_COMPILING = 5000
+# A large network's checkpoint can take as long to write as a short epoch takes to train.
+LARGE_NETWORK_WEIGHTS, SECONDS_BETWEEN_LARGE_CHECKPOINTS = 10**6, 60
 
 
 class Paused(Exception):
@@ -87,6 +90,8 @@ class Loop:
             for name, holder in stateful.items():
                 holder.load_state_dict(state[name])
             history, best = state["history"], state["best"]
+        is_large = sum(value.numel() for value in best.values()) >= LARGE_NETWORK_WEIGHTS
+        saved_at, between_saves = time.monotonic(), SECONDS_BETWEEN_LARGE_CHECKPOINTS if is_large else 0
         observe(len(history), history)
         while not self._finished(history):
             epoch = len(history)
@@ -100,10 +105,12 @@ class Loop:
                 method.after_epoch(history[-1])
             if self._best_epoch(history) == epoch:
                 best = self._weights()
-            if self.group.is_leader and not self._finished(history):
+            is_due = len(history) == until_epoch or time.monotonic() - saved_at >= between_saves
+            if is_due and self.group.is_leader and not self._finished(history):
                 state = {name: holder.state_dict() for name, holder in stateful.items()}
                 torch.save({**state, "history": history, "best": best}, buffer := io.BytesIO())
                 checkpoint.write_bytes(buffer.getbuffer())
+                saved_at = time.monotonic()
             observe(epoch + 1, history)
         self.network.load_state_dict(best)
         for method in self.methods if history else ():

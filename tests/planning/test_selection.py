@@ -133,7 +133,7 @@ def test_a_failure_is_named_without_its_exception():
 
 @pytest.mark.parametrize(
     ("candidates", "epochs", "rounds"),
-    [(12, 10, [2, 4, 8]), (12, 30, [7, 14, 28]), (3, 9, [2]), (2, 9, []), (50, 2, [1])],
+    [(12, 10, [2, 4]), (12, 30, [7, 14]), (3, 9, [2]), (2, 9, []), (50, 2, [1]), (50, 1, [])],
 )
 def test_a_search_stops_candidates_in_rounds(tmp_path, candidates, epochs, rounds):
     rates = np.geomspace(1e-5, 1e-2, candidates).tolist()

@@ -33,6 +33,24 @@ def test_a_resumed_trial_equals_an_uninterrupted_one(tmp_path):
     assert not (resumed.trial.folder / "checkpoints").exists()
 
 
+def test_a_large_network_saves_only_where_it_pauses_among_short_epochs(tmp_path, monkeypatch):
+    monkeypatch.setattr("fairscale_ray.training.loop.SECONDS_BETWEEN_LARGE_CHECKPOINTS", 3600)
+    settings = {
+        "data.phantom": {"train": 20, "validation": 12, "test": 12},
+        "model": {"name": "small", "hidden": [1024, 1024]},
+        "train": {"epochs": 4, "patience": 4},
+    }
+    saved, save = [], torch.save
+    monkeypatch.setattr(
+        torch, "save", lambda state, file: saved.append(len(state["history"])) or save(state, file)
+    )
+    (whole,) = local.train(tmp_path / "whole", settings)[1]
+    (resumed,) = local.plan(tmp_path / "resumed", settings)[1]
+    for epoch in (2, None):
+        run_trial([resumed.evaluation], local.CPU, until_epoch=epoch)
+    assert saved == [2] and resumed.trial.history() == whole.trial.history()
+
+
 def test_early_stopping_keeps_the_best_epoch(tmp_path):
     train = {"epochs": 60, "patience": 3, "schedule": "constant", "learning_rate": 0.02, "batch_size": 16}
     (planned,) = local.train(tmp_path, SMALL | {"train": train})[1]
