@@ -24,7 +24,7 @@ class ModelSettings(Settings):
     design: str | None = None
     """Filled in for you: the hub's description of the network, or a hash of your own encoder."""
     pretrained: bool = True
-    """Start from ImageNet weights. The built-in networks and those for volumes have none and start afresh."""
+    """Start from published weights. The built-in networks and those for volumes have none and start afresh."""
     weights: str | None = None
     """A local file to start the backbone from instead: safetensors, a PyTorch or Lightning checkpoint, or a
     study's `weights.safetensors`. It must fill the whole backbone. Its classifier is left out."""
