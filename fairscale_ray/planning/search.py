@@ -69,7 +69,7 @@ class Search:
     def rounds(self) -> list[int]:
         """The epochs after which half of the candidates are stopped: a quarter of the way, and at twice that.
 
-        A later round would save less than it costs to start the workers again.
+        A later round would save few epochs, and start the workers again.
         """
         epochs = max(candidate.train.epochs for candidate in self.arm.candidates)
         rounds, epoch, left = [], max(1, epochs // 4), len(self._trials()) if self.arm.stop_early else 0
