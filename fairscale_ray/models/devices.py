@@ -26,8 +26,11 @@ def tune_device(device: torch.device) -> None:
         torch.backends.cudnn.benchmark = True
     elif platform.libc_ver()[0] == "glibc":
         # glibc hands large freed blocks back to the kernel, so every step would fault its activations in anew.
-        libc, trim_threshold, mmap_max = ctypes.CDLL(None), -1, -4
+        libc, trim_threshold, top_pad, mmap_max = ctypes.CDLL(None), -1, -2, -4
         libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(
+            top_pad, 2**26
+        )  # a thread's heaps are of this size, and are otherwise unmapped once empty
         libc.mallopt(mmap_max, 0)
 
 
