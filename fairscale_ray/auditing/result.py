@@ -86,7 +86,7 @@ class Audit:
     def alarms(self) -> pd.DataFrame:
         return self.monitoring.alarms if self.monitoring else pd.DataFrame(columns=ALARM_COLUMNS)
 
-    @property
+    @cached_property
     def declined(self) -> set[str]:
         """The methods whose performance has fallen. Their patients, pooled over time, can no longer give a pass."""
         return set(self.alarms.loc[self.alarms["kind"] == PERFORMANCE, "method"])
@@ -112,11 +112,11 @@ class Audit:
             differences=sharing.shared_differences(self.differences, steps, self.metrics),
         )
 
-    @property
+    @cached_property
     def floor_verdicts(self) -> dict[str, str]:
         return self._by_method(self.floors)
 
-    @property
+    @cached_property
     def non_inferiority_verdicts(self) -> dict[str, str]:
         """Of each model but the first."""
         return self._by_method(self.non_inferiority)

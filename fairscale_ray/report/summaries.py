@@ -170,7 +170,7 @@ def pivot(
 ) -> pd.DataFrame:
     """A row per value of `keys`, nested in order of appearance, and a column per metric that has values."""
     lines: dict[tuple[str, ...], dict[str, Cell]] = {}
-    for row in where(rows, metric=list(metrics)).itertuples():
+    for row in where(rows, metric=list(metrics)).astype(object).itertuples():  # Arrow gives up text slowly
         lines.setdefault(tuple(getattr(row, key) for key in keys), {})[row.metric] = cell(row)
     filled = {
         metric for line in lines.values() for metric, each in line.items() if each.detail or each.text != "–"
