@@ -56,14 +56,15 @@ def nih_study(root, size, epochs, **rest):
 
 
 def our_results(out):
-    chosen = "seed == 'mean' and split == 'test' and metric == @metric and label == @label"
+    """Each method's mean over its seeds, as the script takes it."""
+    chosen = "seed != 'mean' and split == 'test' and metric == @metric and label == @label"
     found = {}
     for name, column, metric, label in (
         ("metrics", "estimate", "auroc", "macro"),
         ("gaps", "gap", "tpr", LABELS[0]),
     ):
         table = pd.read_csv(out / f"{name}.csv").query(chosen, local_dict={"metric": metric, "label": label})
-        found[metric] = table.groupby("method", sort=False)[column].first()
+        found[metric] = table.drop_duplicates(["method", "seed"]).groupby("method", sort=False)[column].mean()
     return pd.DataFrame(found).rename(columns={"tpr": "gap"})
 
 
