@@ -1,7 +1,7 @@
 """The raw files that a saved model is given: listing them, and decoding them in batches."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -87,14 +87,6 @@ class Batch(NamedTuple):
 
 def load_batches(table: pd.DataFrame, card: ModelCard, size: int) -> Iterator[Batch]:
     """Decoding runs a few batches ahead."""
-    return in_order(batch_loader(table, card), in_batches(len(table), size), min(torch.get_num_threads(), 16))
-
-
-def in_batches(count: int, size: int) -> list[np.ndarray]:
-    return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
-
-
-def batch_loader(table: pd.DataFrame, card: ModelCard) -> Callable[[np.ndarray], Batch]:
     preprocessing, uses_masks = card.preprocessing, card.brain_masks or card.preprocessing.needs_mask
     files, masks = table["file"].to_numpy(object), table["mask_file"].to_numpy(object)
 
@@ -109,4 +101,5 @@ def batch_loader(table: pd.DataFrame, card: ModelCard) -> Callable[[np.ndarray],
                 batch.problems[at] = str(error)
         return batch
 
-    return load
+    batches = (np.arange(start, min(start + size, len(table))) for start in range(0, len(table), size))
+    return in_order(load, batches, min(torch.get_num_threads(), 16))

@@ -5,27 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 
 from fairscale_ray.common.errors import InputError
-from fairscale_ray.common.side_by_side import in_order
 from fairscale_ray.common.terminal import Terminal
 from fairscale_ray.feed.pipeline import DirectPipeline
-from fairscale_ray.inference.files import (
-    FROM_HEADERS,
-    Batch,
-    batch_loader,
-    check_masks,
-    in_batches,
-    load_batches,
-)
+from fairscale_ray.inference.files import FROM_HEADERS, Batch, check_masks, load_batches
 from fairscale_ray.inference.scoring import Scorer, scoring_batch
-from fairscale_ray.models.devices import torch_threads, tune_device, uses_bf16
+from fairscale_ray.models.devices import tune_device, uses_bf16
 from fairscale_ray.models.model import Model
 from fairscale_ray.models.stated_groups import groups_in
 from fairscale_ray.repairs.recalibration import calibrated
-
-MOST_BATCHES_AT_ONCE = 16  # for their memory, and since they share the interpreter
 
 
 class ScoredBatch(NamedTuple):
@@ -41,19 +30,13 @@ def score_files(model: Model, table: pd.DataFrame) -> Iterator[ScoredBatch]:
     scorer = Scorer(DirectPipeline(device, card.mean, card.std), uses_bf16(card.precision, device))
     routes = table["route"].to_numpy(int)
 
-    def score(batch: Batch) -> ScoredBatch:
+    def score(scorer: Scorer, batch: Batch) -> ScoredBatch:
         scores = scorer.scores(model, batch.pixels, routes[batch.rows])
         scores[~batch.readable] = np.nan
         return ScoredBatch(scores, batch.problems)
 
-    size, cores = scoring_batch(card.preprocessing.shape, device), torch.get_num_threads()
-    repays = device.type == "cpu" and cores <= MOST_BATCHES_AT_ONCE and len(table) >= 2 * cores * size
-    if not (repays and all(network.is_reentrant for network in model.networks)):
-        yield from map(score, load_batches(table, card, size))
-        return
-    load = batch_loader(table, card)
-    with torch_threads(1):  # a batch on each core keeps them busier than all cores on each batch
-        yield from in_order(lambda rows: score(load(rows)), in_batches(len(table), size), cores)
+    size = scoring_batch(card.preprocessing.shape, device)
+    return scorer.map(score, load_batches(table, card, size), len(table) // size, model.networks)
 
 
 def predict_table(

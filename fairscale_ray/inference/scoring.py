@@ -1,7 +1,8 @@
 """From a batch of pixels to logits, features and scores. Training, `predict` and `explain` all score here."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -9,17 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fairscale_ray.common.side_by_side import in_order
 from fairscale_ray.common.task import Task
 from fairscale_ray.feed.pipeline import DirectPipeline, pipeline
 from fairscale_ray.models.card import ModelCard
-from fairscale_ray.models.devices import uses_bf16
+from fairscale_ray.models.devices import torch_threads, uses_bf16
 from fairscale_ray.models.model import Model
 from fairscale_ray.models.network import Network
-from fairscale_ray.models.winograd import fast_convolutions
+from fairscale_ray.models.winograd import Filters, fast_convolutions
 from fairscale_warp import Level, identity
 
 # Enough to repay casting the weights for each batch, and on a CPU few enough to stay in its cache.
 PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23}
+MOST_BATCHES_AT_ONCE = 16  # for their memory, and since they share the interpreter
 
 
 class Outputs(NamedTuple):
@@ -43,11 +46,28 @@ def same_views(views: Sequence[Sequence[float]] | None, count: int) -> np.ndarra
 class Scorer:
     pipeline: DirectPipeline
     bf16: bool
+    filters: Filters | None = None
 
     @classmethod
     def of(cls, device: torch.device, mean: Level, std: Level, precision: str) -> "Scorer":
         """Through DALI, where there is any."""
         return cls(pipeline(device, mean, std), uses_bf16(precision, device))
+
+    def map[Batch, Result](
+        self,
+        score: Callable[["Scorer", Batch], Result],
+        batches: Iterable[Batch],
+        count: int,
+        networks: Sequence[Network],
+    ) -> Iterator[Result]:
+        """`count` batches in order, through networks whose weights stay as they are meanwhile."""
+        work, cores = partial(score, replace(self, filters={})), torch.get_num_threads()
+        repays = self.pipeline.device.type == "cpu" and 1 < cores <= min(MOST_BATCHES_AT_ONCE, count // 2)
+        if not (repays and all(network.is_reentrant for network in networks)):
+            yield from map(work, batches)
+            return
+        with torch_threads(1):  # a batch on each core keeps them busier than all cores on each batch
+            yield from in_order(work, batches, cores)
 
     @torch.no_grad()
     def features(self, network: Network, pixels: np.ndarray, views: np.ndarray) -> Tensor:
@@ -56,7 +76,7 @@ class Scorer:
         device = self.pipeline.device
         with (
             torch.autocast(device.type, torch.bfloat16, enabled=self.bf16),
-            fast_convolutions(device, self.bf16),
+            fast_convolutions(device, self.bf16, self.filters),
         ):
             return torch.stack([network.embed(self.pipeline(pixels, view))[0] for view in views], 1)
 

@@ -11,11 +11,13 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 Matrix = tuple[tuple[np.float32, ...], ...]
 """A tuple, so that Numba knows its size and unrolls the sums."""
+Filters = dict[Tensor, Tensor]
+"""Transformed, for each weight."""
 FEWEST_CHANNELS = 64  # below this the transforms cost more than they save
 MOST_THREADS = 2  # the transforms take one, so more would mostly wait
 MOST_VALUES = 2**23  # transformed at once
@@ -39,22 +41,45 @@ _G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 
 _G_BOTH_AXES = np.kron(_G, _G).astype(np.float32)
 
 
-def fast_convolutions(device: torch.device, bf16: bool) -> AbstractContextManager[object]:
-    """For the forward passes within it, and their gradients. The network itself is not changed."""
+def fast_convolutions(
+    device: torch.device, bf16: bool, kept: Filters | None = None
+) -> AbstractContextManager[object]:
+    """For the forward passes within it, and their gradients. The network itself is not changed.
+
+    Passes that share `kept` transform each weight once, so no weight may change between them.
+    """
     repays = device.type == "cpu" and not bf16 and torch.get_num_threads() <= MOST_THREADS
-    return _Winograd() if repays else nullcontext()
+    return _Winograd(kept) if repays else nullcontext()
 
 
 class _Winograd(TorchFunctionMode):
+    def __init__(self, kept: Filters | None) -> None:
+        super().__init__()
+        self.kept = kept
+
     def __torch_function__(self, function: Any, types: Any, given: Any = (), named: Any = None) -> Any:
         if function is not torch.conv2d or named or not _suits(*given):
             return function(*given, **named or {})
         images, weight, bias = given[:3]
         at_once = max(1, MOST_VALUES // (max(weight.shape[:2]) * images.shape[2] * images.shape[3]))
         parts = [images] if len(images) <= at_once else images.split(at_once)
-        results = [_Convolution.apply(part, weight) for part in parts]
+        filters = self._filters(weight)
+        results = [_Convolution.apply(part, weight, filters) for part in parts]
         result = torch.cat(results) if len(results) > 1 else results[0]
         return result if bias is None else result + bias[:, None, None]
+
+    def _filters(self, weight: Tensor) -> Tensor:
+        """(36, channels out, channels in)."""
+        if self.kept is None or not isinstance(weight, nn.Parameter):  # some layers compute theirs anew
+            return _transformed(weight)
+        if weight not in self.kept:
+            self.kept[weight] = _transformed(weight).mT.contiguous().mT  # the order that is read fastest
+        return self.kept[weight]
+
+
+def _transformed(weight: Tensor) -> Tensor:
+    taps = weight.detach().permute(0, 2, 3, 1).flatten(1, 2)
+    return torch.from_numpy(_G_BOTH_AXES).expand(len(taps), 36, 9).bmm(taps).transpose(0, 1)
 
 
 def _suits(images: Tensor, weight: Tensor, bias: Tensor | None = None, *geometry: object) -> bool:
@@ -76,22 +101,20 @@ class _Convolution(torch.autograd.Function):
     """In the transformed space it is 36 products of (tiles, channels in) by (channels in, channels out)."""
 
     @staticmethod
-    def forward(context: Any, images: Tensor, weight: Tensor) -> Tensor:
-        taps = weight.permute(0, 2, 3, 1).flatten(1, 2)
-        filters = torch.from_numpy(_G_BOTH_AXES).expand(len(taps), 36, 9).bmm(taps).transpose(0, 1)
+    def forward(context: Any, images: Tensor, weight: Tensor, filters: Tensor) -> Tensor:
+        """`weight` is here to receive its gradient."""
         context.save_for_backward(images, filters)  # the tiles are larger, and quick to make again
         return _images(_A, _product(_tiles(_BT, images), filters.mT), images.shape)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         images, filters = context.saved_tensors
         tiles = _tiles(_A, gradient)
         of_filters = _product(tiles.mT, _tiles(_BT, images))
         of_taps = torch.from_numpy(_G_BOTH_AXES).T.expand(len(of_filters), 9, 36).bmm(of_filters)
-        return _images(_BT, _product(tiles, filters), images.shape), of_taps.unflatten(1, (3, 3)).permute(
-            0, 3, 1, 2
-        )
+        of_weight = of_taps.unflatten(1, (3, 3)).permute(0, 3, 1, 2)
+        return _images(_BT, _product(tiles, filters), images.shape), of_weight, None
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:

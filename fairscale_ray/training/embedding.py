@@ -49,12 +49,19 @@ class Embedding:
 
     def run(self, network: Network, scorer: Scorer) -> None:
         """Writes as it goes, so that memory stays flat and an interrupted run loses little."""
-        size, written = scoring_batch(self.shards.shape, scorer.pipeline.device), 0
-        waiting: list[torch.Tensor] = []
-        for step, batch in enumerate(ahead(gather(self.shards, self.slots, size), BATCHES_AHEAD)):
-            hashes, done = self.pixels[step * size :][:size], step * size + len(batch)
+        size, written, done = scoring_batch(self.shards.shape, scorer.pipeline.device), 0, 0
+
+        def embed(scorer: Scorer, numbered: tuple[int, np.ndarray]) -> torch.Tensor:
+            step, batch = numbered
+            hashes = self.pixels[step * size :][:size]
             views = np.stack([view.coefficients(hashes, self.shards.shape) for view in self.stores])
-            waiting.append(scorer.features(network, batch, views))
+            return scorer.features(network, batch, views)
+
+        batches = enumerate(ahead(gather(self.shards, self.slots, size), BATCHES_AHEAD))
+        waiting: list[torch.Tensor] = []
+        for embedded in scorer.map(embed, batches, len(self.slots) // size, [network]):
+            waiting.append(embedded)
+            done += len(embedded)
             if done == len(self.slots) or len(waiting) * waiting[0][:, 0].nbytes >= MOST_PART_BYTES:
                 by_view = torch.cat(waiting).cpu().numpy().swapaxes(0, 1)
                 for store, features in zip(self.stores.values(), by_view, strict=True):

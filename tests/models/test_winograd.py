@@ -66,3 +66,16 @@ def test_errors_do_not_pile_up_through_a_network():
         found = network(images)
     expected = network(images)
     assert 0 < (found - expected).abs().max() < 1e-4 * expected.std()
+
+
+@torch.no_grad()
+def test_filters_are_kept_for_parameters_but_not_for_weights_that_a_layer_computes():
+    torch.manual_seed(0)
+    plain = [nn.Conv2d(64, 64, 3, padding=1) for _ in range(2)]
+    network, kept = nn.Sequential(*plain, timm.layers.StdConv2d(64, 64, 3)), {}
+    for images in torch.randn(3, 2, 64, 9, 9):
+        with winograd.fast_convolutions(CPU, False, kept):
+            found = network(images)
+        expected = network(images)
+        assert 0 < (found - expected).abs().max() < 1e-4 * expected.abs().max()
+    assert set(kept) == {layer.weight for layer in plain}
