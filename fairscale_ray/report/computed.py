@@ -15,6 +15,8 @@ _TERMS = {
     "False alarms, FPR": "The false positive rate, which is 1 less specificity. For No Finding it is the "
     "underdiagnosis rate: ill patients called healthy.",
     "AUROC": "The chance that a true case scores above a negative one. 0.5 is guessing and 1 is perfect.",
+    "Beats chance": "AUROC is shown to be above 0.5, and TPR above FPR. Both must hold within groups too, since "
+    "a score that only reads the group can rank a whole cohort well.",
     "AUPRC, precision": "The share of reported cases that are true: averaged over thresholds, and at this "
     "one.",
     "ECE": "Calibration error: how far scores are from observed rates, over ten bins of equal size. Noise "

@@ -76,6 +76,13 @@ def _shown(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _reason(study: Study, table: pd.DataFrame) -> str:
+    needs = table["needs the attribute"].eq(True)  # a candidate that did not finish has no value
+    passed_over = needs.any() and not needs[table["picked"]].item()
+    aside = ", leaving aside any that must be told each patient's group" if passed_over else ""
+    return _merit(study, table) + aside
+
+
+def _merit(study: Study, table: pd.DataFrame) -> str:
     rule = table["rule"][table["picked"]].item()
     if pd.isna(rule):
         return "the first place in the list, since too few patients allow no comparison"

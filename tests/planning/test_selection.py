@@ -14,11 +14,12 @@ from fairscale_ray.common.storage import Location
 from fairscale_ray.planning.search import searches_of
 from fairscale_ray.planning.selection import Contender, compare, pick
 from fairscale_ray.report.study import study_sections
-from fairscale_ray.report.study_selection import selection_section
+from fairscale_ray.report.study_selection import choice, selection_section
 from fairscale_ray.report.study_training import failure_section
 from fairscale_ray.results.publishing import finished_results, publish
 from fairscale_ray.results.record_file import read_predictions
 from fairscale_ray.results.recording import record_study
+from fairscale_ray.study.schema import Study
 from fairscale_ray.study.sections import SelectSettings
 from fairscale_ray.training.worker import run_trial
 
@@ -124,6 +125,16 @@ def test_each_fold_picks_on_its_own_validation_patients(tmp_path):
     first, second, _ = selection_section(plan.study, record.selection, []).blocks
     assert "baseline has" in first.text and "reweigh has" in second.text and "No test row" not in first.text
     assert record.acted_on.to_numpy().tolist() == [["reweigh", "reweigh", "sex", "all"]]
+
+
+@pytest.mark.parametrize("needs", [(False, False), (False, True), (True, True)], ids=str)
+def test_the_reason_for_a_pick_owns_up_to_a_smaller_gap_that_it_passed_over(needs):
+    rows, model = draw(np.random.default_rng(0))
+    scores = [model(0.8)]
+    contenders = {"wide": Contender(scores, [0.2], needs[0]), "narrow": Contender(scores, [0.0], needs[1])}
+    study = Study.parse({"data": {"format": "phantom", "labels": ["Opacity"], "attributes": ["sex"]}})
+    (callout,) = choice(study, compare(contenders, rows, "race", study.select))
+    assert ("wide has" in callout.text) == ("leaving aside" in callout.text) == (needs == (False, True))
 
 
 def test_a_failure_is_named_without_its_exception():
