@@ -47,6 +47,7 @@ class Scorer:
     pipeline: DirectPipeline
     bf16: bool
     filters: Filters | None = None
+    """Kept only within `map`, since training changes the weights."""
 
     @classmethod
     def of(cls, device: torch.device, mean: Level, std: Level, precision: str) -> "Scorer":

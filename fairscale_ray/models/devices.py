@@ -28,9 +28,7 @@ def tune_device(device: torch.device) -> None:
         # glibc hands large freed blocks back to the kernel, so every step would fault its activations in anew.
         libc, trim_threshold, top_pad, mmap_max = ctypes.CDLL(None), -1, -2, -4
         libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(
-            top_pad, 2**26
-        )  # a thread's heaps are of this size, and are otherwise unmapped once empty
+        libc.mallopt(top_pad, 2**26)  # a thread's whole heap, which is otherwise unmapped once it is empty
         libc.mallopt(mmap_max, 0)
 
 
